@@ -1,0 +1,1 @@
+"""C loops, compiled once per instruction set, and the Cython that exposes them."""

@@ -1,0 +1,3 @@
+#define VARIANT fastgp_baseline
+#define VARIANT_NAME "baseline"
+#include "loops/table.h"

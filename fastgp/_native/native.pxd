@@ -1,0 +1,41 @@
+cdef extern from "native.h" nogil:
+    ctypedef Py_ssize_t idx
+
+    ctypedef struct Matrix:
+        double *data
+        idx rows, columns, step
+
+    ctypedef struct View:
+        double *data
+        idx rows, columns, row_step, column_step, run, run_step
+
+    ctypedef struct Factor:
+        int kind, profile, ends_product, count
+        const int *columns
+        int variance, lengthscale, lengthscale_step, extra, extra_step
+        double order
+
+    ctypedef struct Program:
+        const Factor *factors
+        const double *values
+        int factor_count, slot_count
+
+    enum: EUCLIDEAN, POWER_NORM, PERIODIC, HAMMING, DOT, CONSTANT, TABLE, CONVOLVED
+    enum: FORWARD, BACKWARD, ACCUMULATE, UPPER, FACTOR_ALIGNMENT, SPILL
+
+    ctypedef struct Loops:
+        const char *name
+        int (*matrix)(const Program *, Matrix, Matrix, Matrix, int, int) noexcept nogil
+        int (*diagonal)(const Program *, Matrix, double *, const double *, int) noexcept nogil
+        int (*matvec)(const Program *, Matrix, Matrix, Matrix, double *, int) noexcept nogil
+        int (*tangents)(const Program *, Matrix, Matrix, Matrix, double *, int) noexcept nogil
+        int (*pullback)(const Program *, Matrix, Matrix, Matrix, int, double *, double *, int) noexcept nogil
+        int (*multiply)(View, View, View, double, int, int) noexcept nogil
+        int (*cholesky)(Matrix, Matrix, double, int) noexcept nogil
+        int (*invert)(Matrix, Matrix, int) noexcept nogil
+        int (*solve)(Matrix, View, int, double *, int) noexcept nogil
+        int (*blend)(Matrix, Matrix, double, int, double *, int) noexcept nogil
+        int (*gram_distances)(Matrix, Matrix, const double *, const double *, const double *, Matrix, int) noexcept nogil
+
+    const Loops *fastgp_variant(int rank)
+    const char *fastgp_profile_name(int profile)
