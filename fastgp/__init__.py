@@ -1,0 +1,38 @@
+"""Fast Gaussian processes with many inputs and many correlated outputs."""
+
+import importlib
+from types import ModuleType
+
+from fastgp import kernels, means, priors, solvers
+from fastgp.gp import GP, ConvergenceWarning, fit
+from fastgp.linalg import kron_matvec, sqdist
+from fastgp.parameters import Fixed, Parameter
+from fastgp.posterior import Posterior
+from fastgp.prediction import Prediction
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GP",
+    "ConvergenceWarning",
+    "Fixed",
+    "Parameter",
+    "Posterior",
+    "Prediction",
+    "fit",
+    "kernels",
+    "kron_matvec",
+    "means",
+    "priors",
+    "solvers",
+    "sqdist",
+]
+
+# These import SciPy or an optional library, so they load on first use.
+_ON_DEMAND = ("naive", "plot", "sklearn")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'fastgp' has no attribute {name!r}")
+    return importlib.import_module(f"fastgp.{name}")

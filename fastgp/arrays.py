@@ -1,0 +1,63 @@
+"""Array types, and the one place where users' values become float64 arrays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]  # of float64; NumPy's stubs lose that through bincount, masks and the like
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+BLOCK_BYTES = 32 << 20
+
+
+def as_floats(name: str, value: Any) -> Array:
+    """`value` as a C-ordered float64 array, copied only if it is not one. Masked cells become NaN."""
+    try:
+        array = np.asanyarray(value)
+        if array.dtype.kind in "cUSmM":
+            raise TypeError(f"its values have type {array.dtype}")
+        if type(array) is not np.ndarray and hasattr(array, "mask"):
+            array = np.ma.filled(array.astype(np.float64), np.nan)
+        floats = np.asarray(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of real numbers, but {error}") from None
+    return floats if floats.flags.aligned else floats.copy()
+
+
+def as_points(name: str, value: Any, width: int | None = None) -> Array:
+    """Finite points shaped (n, d). A vector is one column."""
+    points = as_floats(name, value)
+    shape = points.shape
+    if points.ndim == 1:
+        points = points[:, None]
+    if points.ndim != 2 or points.shape[1] == 0:
+        raise ValueError(f"{name} has shape {shape}; expected (n, d) with d at least 1, or (n,) for one column")
+    if width is not None and points.shape[1] != width:
+        raise ValueError(
+            f"{name} has shape {shape} but {width} columns are expected; give an array shaped (n, {width})"
+        )
+    finite = np.isfinite(points)
+    if not finite.all():
+        row, column = np.argwhere(~finite)[0]
+        found = "NaN" if np.isnan(points[row, column]) else points[row, column]
+        raise ValueError(f"{name} has {found} in column {column}, first at row {row}; every input must be finite")
+    return points
+
+
+def read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def blocks(count: int, doubles_each: int, least: int = 1) -> Iterator[slice]:
+    """Slices of `count` items, each few enough that their workspace stays near BLOCK_BYTES."""
+    size = max(least, BLOCK_BYTES // (8 * max(1, doubles_each)))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def evenly_spaced(count: int, most: int) -> Indices:
+    """At most `most` positions spread over range(count)."""
+    return np.arange(count) if count <= most else np.arange(most) * count // most

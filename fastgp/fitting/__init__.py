@@ -1,0 +1,1 @@
+"""Learning parameters: coordinates, optimisers, restarts, and the choice of a default model."""

@@ -1,0 +1,192 @@
+"""The optimiser's coordinates u: free of units, box-bounded, and mapped to the free slots of θ."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.linalg import Cholesky, Symmetric
+from fastgp.parameters import Fixed, Parameter
+from fastgp.program import Layout
+from fastgp.scales import Guess, Guesses
+
+COUPLING_WIDTH = 2.0  # of the default prior on the entries of T in a covariance T D Tᵀ
+COUPLING_LIMIT = 1e3
+DIFFERENCE_STEP = 1e-4  # in u, for the derivatives of a user's prior
+
+# The rows of a table that has one column per coordinate.
+SLOT, IS_LOG, UNIT, ORIGIN, CENTRE, PRECISION, LOWER, UPPER = range(8)
+
+
+@cache
+def _below_diagonal(m: int) -> tuple[Indices, Indices]:
+    rows, columns = np.tril_indices(m, -1)
+    return rows, columns
+
+
+@dataclass(frozen=True)
+class CovarianceBlock:
+    """A matrix S T D Tᵀ S, whose coordinates are log D and then T below the diagonal.
+
+    Each entry of D is an output's variance given the earlier ones, and T holds regression slopes, so the
+    likelihood stays close to quadratic even when outputs are almost perfectly correlated.
+    """
+
+    slots: slice
+    where: slice
+    std: Array
+
+    def _factors(self, u: Array) -> tuple[Array, Array]:
+        m, own = len(self.std), u[self.where]
+        T = np.eye(m)
+        T[_below_diagonal(m)] = own[m:]
+        return self.std[:, None] * T, np.exp(own[:m])
+
+    def value(self, u: Array) -> Array:
+        ST, D = self._factors(u)
+        root = ST * np.sqrt(D)
+        return root @ root.T
+
+    def locate(self, theta: Array) -> Array:
+        m = len(self.std)
+        standard = theta[self.slots].reshape(m, m) / np.outer(self.std, self.std)
+        root = Cholesky(Symmetric.of(standard + 1e-12 * np.eye(m))).triangle()
+        return np.concatenate([2 * np.log(root.diagonal()), (root / root.diagonal())[_below_diagonal(m)]])
+
+    def pull(self, u: Array, gradient: Array) -> Array:
+        ST, D = self._factors(u)
+        weights = gradient[self.slots].reshape(ST.shape)
+        by_ST = (weights + weights.T) @ (ST * D)
+        return np.concatenate([0.5 * (ST * by_ST).sum(axis=0), (self.std[:, None] * by_ST)[_below_diagonal(len(D))]])
+
+    def jacobian(self, u: Array) -> Array:
+        (ST, D), m = self._factors(u), len(self.std)
+        rows, columns = _below_diagonal(m)
+        left = np.concatenate([0.5 * ST, np.diag(self.std)[:, rows]], axis=1)
+        right = (ST * D)[:, np.concatenate([np.arange(m), columns])]
+        half = left[:, None] * right
+        return (half + half.transpose(1, 0, 2)).reshape(m * m, -1)
+
+
+class Coordinates:
+    """`guesses` says how to search for each parameter and `rules` what the user asked; `theta` fills the rest."""
+
+    def __init__(self, layout: Layout, theta: Array, guesses: Guesses, rules: dict[str, Parameter]) -> None:
+        self.layout, self.base = layout, theta
+        self.spans: dict[str, slice] = {}
+        self.roles = {path: guess.role for path, guess in guesses.items()}
+        self.blocks: list[CovarianceBlock] = []
+        self.user_priors: list[tuple[slice, Any]] = []
+        tables, self.size = [np.empty((8, 0))], 0
+        for path, slots in layout.slots.items():
+            rule = rules.get(path) or Parameter()
+            if not isinstance(rule, Fixed):
+                guess = guesses[path]
+                table = (self._covariance if guess.form == "covariance" else self._entries)(path, slots, guess, rule)
+                table[PRECISION] *= rule.prior == "default"
+                self.spans[path] = slice(self.size, self.size + table.shape[1])
+                self.size += table.shape[1]
+                tables.append(table)
+                if rule.prior not in (None, "default"):
+                    self.user_priors.append((self.spans[path], rule.prior))
+        table = np.concatenate(tables, axis=1)
+        self.slots, self.is_log = table[SLOT].astype(np.intp), table[IS_LOG] > 0
+        self.unit, self.origin, self.centre, self.precision, self.lower, self.upper = table[UNIT:]
+        self.positions = np.arange(self.size)
+
+    def _entries(self, path: str, slots: range, guess: Guess, rule: Parameter) -> Array:
+        is_log = guess.form == "positive"
+        table = np.empty((8, *self.layout.shapes[path]))
+        for row, value in enumerate(
+            (0, is_log, guess.unit, guess.origin, guess.centre, guess.width**-2, *guess.limits)
+        ):
+            table[row] = value
+        if rule.bounds is not None:
+            with np.errstate(divide="ignore"):
+                low, high = (
+                    np.log(np.maximum(v, 0) / guess.unit) if is_log else (v - guess.origin) / guess.unit
+                    for v in rule.limits
+                )
+            table[LOWER] = np.where(np.isfinite(low), low, np.minimum(table[LOWER], high - 1))
+            table[UPPER] = np.where(np.isfinite(high), high, np.maximum(table[UPPER], low + 1))
+        table = table.reshape(8, -1)
+        table[SLOT] = slots
+        if guess.held is False or rule.bounds is not None or rule.prior not in (None, "default"):
+            return table
+        return table[:, ~np.broadcast_to(guess.held, self.layout.shapes[path]).ravel()]
+
+    def _covariance(self, path: str, slots: range, guess: Guess, rule: Parameter) -> Array:
+        if rule.bounds is not None or rule.prior not in (None, "default"):
+            raise ValueError(f"{path} is a covariance matrix, which takes no bounds or prior; use Fixed, or a low rank")
+        m = len(guess.unit)
+        table = np.empty((8, m * (m + 1) // 2))
+        table[:, :m] = np.array([self.layout.zero, 0, 0, 0, guess.centre, guess.width**-2, *guess.limits])[:, None]
+        table[:, m:] = np.array([self.layout.zero, 0, 0, 0, 0, COUPLING_WIDTH**-2, -COUPLING_LIMIT, COUPLING_LIMIT])[
+            :, None
+        ]
+        where = slice(self.size, self.size + table.shape[1])
+        self.blocks.append(CovarianceBlock(slice(slots.start, slots.stop), where, np.sqrt(guess.unit)))
+        return table
+
+    def _values(self, u: Array) -> Array:
+        """Of the coordinates that have a slot each. Those of covariance blocks give zero, for the zero slot."""
+        return self.origin + self.unit * np.exp(u, out=u.copy(), where=self.is_log)
+
+    def theta(self, u: Array) -> Array:
+        theta = self.base.copy()
+        theta[self.slots] = self._values(u)
+        for block in self.blocks:
+            theta[block.slots] = block.value(u).ravel()
+        return self.layout.complete(theta)
+
+    def locate(self, theta: Array) -> Array:
+        """The coordinates nearest to θ."""
+        u = (theta[self.slots] - self.origin) / np.where(self.unit > 0, self.unit, 1.0)
+        u[self.is_log] = np.log(np.maximum(u[self.is_log], 1e-300))
+        for block in self.blocks:
+            u[block.where] = block.locate(theta)
+        return np.clip(u, self.lower, self.upper)
+
+    def pull(self, u: Array, theta: Array, gradient: Array) -> Array:
+        """A gradient in θ as one in u."""
+        self.layout.pull(theta, gradient[None])
+        pulled = gradient[self.slots] * np.where(self.is_log, theta[self.slots], self.unit)
+        for block in self.blocks:
+            pulled[block.where] = block.pull(u, gradient)
+        return pulled
+
+    def directions(self, u: Array, theta: Array) -> Array:
+        """∂θ/∂u, (slots, size)."""
+        jacobian = np.zeros((len(theta), self.size))
+        jacobian[self.slots, self.positions] = np.where(self.is_log, theta[self.slots], self.unit)
+        for block in self.blocks:
+            jacobian[block.slots, block.where] = block.jacobian(u)
+        return self.layout.push(theta, jacobian)
+
+    def penalty(self, u: Array) -> tuple[float, Array, Array]:
+        """Minus the log prior, its gradient, and the diagonal of its Hessian."""
+        gap = u - self.centre
+        slope, bend = self.precision * gap, self.precision
+        value = 0.5 * float(np.dot(gap, slope))
+        for where, prior in self.user_priors:
+            below, here, above = (-prior.logpdf(self._values(u + k * DIFFERENCE_STEP)[where]) for k in (-1, 0, 1))
+            value += float(np.sum(here))
+            slope[where] = np.nan_to_num((above - below) / (2 * DIFFERENCE_STEP), posinf=0, neginf=0)
+            bend = bend.copy()
+            bend[where] = np.nan_to_num((above - 2 * here + below) / DIFFERENCE_STEP**2, posinf=0).clip(0)
+        return value, slope, bend
+
+    def with_role(self, *roles: str) -> Indices:
+        """The coordinates that are logarithms of parameters with one of the roles."""
+        chosen = np.zeros(self.size, dtype=bool)
+        for path, where in self.spans.items():
+            chosen[where] = self.roles[path] in roles
+        return np.flatnonzero(chosen & (self.lower > -COUPLING_LIMIT) & np.isfinite(self.upper))
+
+    def at_bounds(self, u: Array) -> tuple[str, ...]:
+        touching = (u <= self.lower) | (u >= self.upper)
+        return tuple(path for path, where in self.spans.items() if touching[where].any())

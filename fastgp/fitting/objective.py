@@ -1,0 +1,59 @@
+"""The function that the optimisers minimise: minus the log likelihood and the log prior, in coordinates u."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.fitting.coordinates import Coordinates
+from fastgp.progress import Progress
+from fastgp.solvers.protocol import Evaluation
+
+
+@dataclass(frozen=True)
+class Objective:
+    coordinates: Coordinates
+    evaluate: Callable[[Array], Evaluation]
+    progress: Progress | None = None  # counts the evaluations
+    free: Indices | slice = field(default_factory=lambda: slice(None))  # the coordinates that move
+
+    def at(self, u: Array) -> Point | None:
+        """None where the evaluation fails, which an optimiser takes as a step too far."""
+        if self.progress:
+            self.progress.step()
+        try:
+            point = Point(self, u, self.evaluate(self.coordinates.theta(u)))
+        except np.linalg.LinAlgError:
+            return None
+        return point if math.isfinite(point.value) else None
+
+
+class Point:
+    """The objective at one u. Derivatives cost more than the value, so they wait until they are asked for."""
+
+    def __init__(self, objective: Objective, u: Array, evaluation: Evaluation) -> None:
+        self.objective, self.u, self.evaluation, self.theta = objective, u, evaluation, evaluation.theta
+        penalty, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
+        self.value = penalty - evaluation.log_likelihood
+
+    def gradient(self) -> Array:
+        """In the free coordinates."""
+        pulled = self.objective.coordinates.pull(self.u, self.theta, self.evaluation.gradient())
+        return (self._prior_slope - pulled)[self.objective.free]
+
+    def curvature(self) -> Array:
+        free = self.objective.free
+        curvature = self.evaluation.curvature(self.objective.coordinates.directions(self.u, self.theta)[:, free])
+        np.einsum("ii->i", curvature)[:] += self._prior_bend[free]
+        return curvature
+
+
+@dataclass(frozen=True)
+class Outcome:
+    point: Point
+    converged: bool
+    reason: str

@@ -1,0 +1,105 @@
+"""A trust region on the solver's curvature, corrected by recent secants. It needs few factorisations."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from fastgp.arrays import Array
+from fastgp.fitting.objective import Outcome, Point
+from fastgp.linalg import Cholesky, Symmetric
+
+MOST_STEPS = 200
+SMALLEST_RADIUS = 1e-5
+LONGEST_MOVE = 3.0  # of any one coordinate in one step
+SECANT_GAIN = 10.0  # nats; after a step that gains less, the optimum is near enough for secants to be trusted
+SECANTS = 4
+
+
+def damped_step(gradient: Array, curvature: Array, radius: float) -> tuple[Array, bool]:
+    """The model's minimum within the radius, by Newton's method on the damping; and whether it lies inside."""
+    damping = least = 1e-8
+    for _ in range(8):
+        matrix = Symmetric.of(curvature)
+        matrix.diagonal[:] += damping
+        factor = Cholesky(matrix)
+        step = factor.solve(-gradient, overwrite=True)
+        length = math.sqrt(np.dot(step, step))
+        if length <= 1.2 * radius:
+            return step, damping == least
+        whitened = factor.whiten(step)
+        damping += length**2 / np.dot(whitened, whitened) * (length - radius) / radius
+    return step * (radius / length), False
+
+
+def bounded_step(gradient: Array, curvature: Array, radius: float, low: Array, high: Array) -> tuple[Array, bool]:
+    """`damped_step` within low ≤ step ≤ high: a coordinate that crosses stops there and the rest try again."""
+    step, inside = damped_step(gradient, curvature, radius)
+    moving = (low < step) & (step < high)
+    if moving.all():
+        return step, inside
+    moving = ~((low == 0) & (gradient > 0) | (high == 0) & (gradient < 0))
+    step = np.zeros(len(step))
+    while moving.any():
+        pulled = (gradient + curvature @ np.where(moving, 0, step))[moving]
+        step[moving], inside = damped_step(pulled, curvature[moving][:, moving], radius)
+        crossing = (step < low) | (step > high)
+        if not crossing.any():
+            break
+        moving &= ~crossing
+        np.clip(step, low, high, out=step)
+    return step, inside and np.abs(step).max() < LONGEST_MOVE
+
+
+def with_secants(curvature: Array, secants: deque[tuple[Array, Array]]) -> Array:
+    """BFGS updates, which make the curvature agree with the gradient's recent changes."""
+    for step, change in secants:
+        expected = curvature @ step
+        measured, modelled = np.dot(step, change), np.dot(step, expected)
+        if measured > 0.05 * modelled > 0:
+            curvature = curvature + change[:, None] * (change / measured) - expected[:, None] * (expected / modelled)
+    return curvature
+
+
+def minimise(point: Point, tolerance: float, polish: Callable[[Point], Point] | None = None) -> Outcome:
+    """Stop when a full step promises less than `tolerance` nats. `polish` may improve each trial point."""
+    objective = point.objective
+    free, lower, upper = objective.free, objective.coordinates.lower, objective.coordinates.upper
+    gradient, curvature = point.gradient(), point.curvature()
+    radius = math.sqrt(len(gradient))
+    secants: deque[tuple[Array, Array]] = deque(maxlen=SECANTS)
+    for _ in range(MOST_STEPS):
+        if not math.isfinite(gradient.sum() + curvature.sum()):
+            return Outcome(point, False, "the gradient was not finite")
+        low, high = (
+            np.maximum((lower - point.u)[free], -LONGEST_MOVE),
+            np.minimum((upper - point.u)[free], LONGEST_MOVE),
+        )
+        step, inside = bounded_step(gradient, curvature, radius, low, high)
+        promised = -float(np.dot(step, gradient + 0.5 * (curvature @ step)))
+        if 0 <= promised < tolerance * (1 if inside else min(1, radius)):
+            return Outcome(point, True, f"no step promised {tolerance:.2g} nats")
+        u = point.u.copy()
+        u[free] += step
+        trial = objective.at(np.minimum(np.maximum(u, lower), upper)) if promised > 0 else None
+        trial = polish(trial) if polish and trial else trial
+        gained = point.value - trial.value if trial else -math.inf
+        length = math.sqrt(np.dot(step, step))
+        if not gained > 0.25 * abs(promised):
+            radius = min(radius, length) * (0.5 if gained > 0 else 0.3)
+        elif gained > 0.6 * promised:
+            radius = max(radius, 2 * length)
+        if trial and gained > 0:
+            step, previous, point = (trial.u - point.u)[free], gradient, trial
+            gradient = point.gradient()
+            secants.append((step, gradient - previous))
+            if gained > SECANT_GAIN:
+                secants.clear()
+            curvature = with_secants(point.curvature(), secants)
+        elif radius < SMALLEST_RADIUS or abs(promised) < tolerance:
+            return Outcome(point, abs(promised) < tolerance, "no smaller step improved the likelihood")
+        del trial  # so that at most two factorisations are alive
+    return Outcome(point, False, f"it reached the limit of {MOST_STEPS} steps")

@@ -1,0 +1,36 @@
+"""Covariance functions over inputs, and over inputs and outputs together. Combine them with + and *."""
+
+from fastgp.kernels.base import Kernel, Product, Sum
+from fastgp.kernels.inputs import (
+    SE,
+    Categorical,
+    Constant,
+    Linear,
+    Matern12,
+    Matern32,
+    Matern52,
+    Periodic,
+    PoweredExponential,
+    RationalQuadratic,
+)
+from fastgp.kernels.outputs import ICM, Convolved, Independent, LatentOutputs
+
+__all__ = [
+    "ICM",
+    "SE",
+    "Categorical",
+    "Constant",
+    "Convolved",
+    "Independent",
+    "Kernel",
+    "LatentOutputs",
+    "Linear",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "Periodic",
+    "PoweredExponential",
+    "Product",
+    "RationalQuadratic",
+    "Sum",
+]

@@ -1,0 +1,139 @@
+"""A GP conditioned on data."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices, as_points, evenly_spaced
+from fastgp.conditionals import Imputation, Moments, leave_one_out
+from fastgp.data import Data, as_known_variance, as_outputs
+from fastgp.prediction import Prediction, add_to_diagonals
+from fastgp.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
+from fastgp.report import Report
+from fastgp.solvers.protocol import Factorisation
+from fastgp.summary import summarise
+
+if TYPE_CHECKING:
+    from fastgp.gp import GP
+
+
+class Posterior:
+    """Immutable. `gp` is the prior at its final parameters, and `report` says how the fit ended, if there was one."""
+
+    gp: GP
+    data: Data
+    report: Report | None
+
+    def __init__(
+        self, gp: GP, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
+    ) -> None:
+        self.__dict__.update(gp=gp, data=data, report=report, _factorisation=factorisation)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a Posterior is immutable, so {name} cannot be set")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Data and parameters only: the factors are rebuilt on first use."""
+        return {"gp": self.gp, "data": self.data, "report": self.report, "_factorisation": None}
+
+    @property
+    def factorisation(self) -> Factorisation:
+        if self.__dict__["_factorisation"] is None:
+            self.__dict__["_factorisation"] = self.gp.factorise(self.data)
+        return self.__dict__["_factorisation"]
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.factorisation.log_likelihood
+
+    @property
+    def solver(self) -> str:
+        return self.factorisation.plan.name
+
+    @property
+    def exact(self) -> bool:
+        return self.factorisation.plan.exact
+
+    @property
+    def converged(self) -> bool:
+        return (self.report is None or self.report.converged) and self.factorisation.converged
+
+    @property
+    def jitter(self) -> float:
+        """The largest variance added to the covariance's diagonal to make it positive definite."""
+        return self.factorisation.jitter
+
+    def _points(self, X: Any, name: str = "X") -> Array:
+        return as_points(name, X, self.data.d)
+
+    def mean(self, X: Any) -> Array:
+        """The predictive mean alone: O(n) a point, where `predict` takes O(n²)."""
+        return self.data.shaped(self.factorisation.mean(self._points(X)))
+
+    def predict(self, X: Any, y_var: Any = None, given: Any = None) -> Prediction:
+        """Predictions at the rows of X, whose known noise variances are `y_var`.
+
+        `given` holds outputs already known at those rows, and NaN elsewhere. All of them inform every row.
+        """
+        points = self._points(X)
+        known = as_known_variance(y_var, (len(points), self.data.m))
+        if given is not None:
+            data = self.data.extended(points, as_outputs("given", given, len(points), self.data.m), known)
+            return self._prediction(Imputation(self.gp.factorise(data), self.data.n).moments())
+        mean, latent = self.factorisation.moments(points)
+        variance = latent + self._noise.diagonal()
+        if known is not None:
+            variance += known
+        return self._prediction(Moments(mean, variance, latent, partial(self._output_covariance, points.copy(), known)))
+
+    @property
+    def _noise(self) -> Array:
+        return self.factorisation.theta[self.factorisation.model.noise]
+
+    def _output_covariance(self, X: Array, known: Array | None) -> Array:
+        return add_to_diagonals(self.factorisation.output_covariance(X) + self._noise, 0.0 if known is None else known)
+
+    def _prediction(self, moments: Moments) -> Prediction:
+        shaped = self.data.shaped
+        std, latent_std = (np.sqrt(variance, out=variance) for variance in (moments.variance, moments.latent_variance))
+        return Prediction(shaped(moments.mean), shaped(std), shaped(latent_std), moments.output_covariance)
+
+    def impute(self) -> Prediction:
+        """The training Y with its missing cells predicted from all observed ones, which keep a std of zero."""
+        return self._prediction(Imputation(self.factorisation, 0).moments())
+
+    def loo(self, by: str = "row") -> Prediction:
+        """Each training value predicted with its whole row, or only its cell, left out. NaN where Y is."""
+        if by not in ("row", "cell"):
+            raise ValueError(f"by is {by!r}; expected 'row' or 'cell'")
+        return self._prediction(leave_one_out(self.factorisation, by))
+
+    @cached_property
+    def _relevance(self) -> Array:
+        return shuffling_effects(self.factorisation.mean, self.data)
+
+    def relevance(self) -> Array:
+        """(d,): how far predictions move, in standard deviations of Y, when each column is shuffled."""
+        return self._relevance.copy()
+
+    def selected_inputs(self, threshold: float = DEFAULT_THRESHOLD) -> Indices:
+        """The positions of the columns whose relevance is at least `threshold` times the largest."""
+        return selected(self._relevance, threshold)
+
+    def output_correlation(self) -> Array:
+        """(m, m): the prior correlation between the outputs' functions at one input."""
+        X = self.data.X[evenly_spaced(self.data.n, 16)]
+        covariance = self.factorisation.model.prior_output_covariance(self.factorisation.theta, X).mean(axis=0)
+        std = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+        correlation = np.clip(covariance / np.outer(std, std), -1, 1)
+        np.fill_diagonal(correlation, 1)
+        return correlation
+
+    def __str__(self) -> str:
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        return f"<Posterior of {self.gp!r} on {self.data.n} rows>"

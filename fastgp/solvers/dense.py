@@ -1,0 +1,148 @@
+"""One Cholesky factor of all observed cells: any model, any pattern of gaps, N³ flops and N² numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.data import Data
+from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.model import Model
+from fastgp.solvers.protocol import LOG_2PI, Factorisation, Plan, Solver, paired_products
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dense(Solver):
+    def plan(self, model: Model, data: Data, budget: float) -> Plan:
+        return DensePlan(model, data)
+
+
+class Cells:
+    """The observed cells in stacked order, and the pairs of them that share a row."""
+
+    def __init__(self, model: Model, data: Data) -> None:
+        self.data = data
+        self.outputs, self.rows = np.nonzero(data.observed)
+        self.points = model.cells(data.X if data.m == 1 and data.is_complete else data.X[self.rows], self.outputs)
+        self.known_noise = None if data.y_var is None else data.y_var[self.rows, self.outputs]
+        self.first, self.second = self.pairs() if model.has_correlated_noise else (np.arange(data.count),) * 2
+        self.noise_slots = model.noise[self.outputs[self.first], self.outputs[self.second]]
+        self.noise_weights = 1.0 if data.repeats is None else 1 / data.repeats[self.rows[self.first]]
+
+    def pairs(self) -> tuple[Indices, Indices]:
+        """Each pair of cells in one row, once, the earlier cell first."""
+        number = np.full(self.data.observed.shape, -1)
+        number[self.outputs, self.rows] = np.arange(self.data.count)
+        first, second = (number[outputs] for outputs in np.triu_indices(self.data.m))
+        both = (first >= 0) & (second >= 0)
+        return first[both], second[both]
+
+    def gather(self, stacked: Array) -> Array:
+        """(m, n, …) to (N, …)."""
+        return stacked.reshape(-1, *stacked.shape[2:]) if self.data.is_complete else stacked[self.data.observed]
+
+    def scatter(self, values: Array) -> Array:
+        """(N, …) to (m, n, …)."""
+        shape = (*self.data.observed.shape, *values.shape[1:])
+        if self.data.is_complete:
+            return values.reshape(shape)
+        stacked = np.zeros(shape)
+        stacked[self.data.observed] = values
+        return stacked
+
+
+class DensePlan(Plan):
+    name = "dense"
+
+    def __init__(self, model: Model, data: Data) -> None:
+        super().__init__(model, data)
+        self.flops, self.memory = data.count**3 + 300.0 * data.count**2, 8.0 * data.count * (data.count + 500)
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self.model, self.data)
+
+    def matrix(self, theta: Array) -> Symmetric:
+        cells, matrix = self.cells, Symmetric(self.data.count)
+        self.model.program.matrix(theta, cells.points, cells.points, matrix.upper, True)
+        matrix.upper[cells.first, cells.second] += theta[cells.noise_slots] * cells.noise_weights
+        if cells.known_noise is not None:
+            matrix.diagonal[:] += cells.known_noise
+        return matrix
+
+    def pullback(self, theta: Array, weights: Symmetric) -> Array:
+        """The gradient of sum(weights * matrix(θ)). Mirrored entries of B and Σ are right only in their sum."""
+        cells, program = self.cells, self.model.program
+        pulls = weights.upper[cells.first, cells.second] * cells.noise_weights
+        if cells.first is not cells.second:
+            pulls[cells.first != cells.second] *= 2
+        gradient = np.bincount(cells.noise_slots, pulls, len(theta))
+        gradient[program.slots] += program.pullback(theta, cells.points, cells.points, weights.upper, True)
+        return gradient
+
+    def factor(self, theta: Array) -> DenseFactorisation:
+        return DenseFactorisation(self, theta)
+
+
+class DenseFactorisation(Factorisation):
+    plan: DensePlan
+
+    def __init__(self, plan: DensePlan, theta: Array) -> None:
+        super().__init__(plan, theta)
+        self.cells = plan.cells
+        self.cholesky = Cholesky(plan.matrix(theta))
+        self.jitter = self.cholesky.jitter
+        residuals = self.cells.gather(self.model.residuals(theta, self.data))
+        self.weights = self.cholesky.solve(residuals)
+        self.alpha = self.cells.scatter(self.weights)
+        fit = float(np.dot(residuals, self.weights))
+        self.log_likelihood = -0.5 * (fit + self.cholesky.log_determinant + len(residuals) * LOG_2PI)
+
+    def solve(self, vectors: Array) -> Array:
+        return self.cells.scatter(self.cholesky.solve(self.cells.gather(vectors)))
+
+    def inner_products(self, vectors: Array) -> Array:
+        whitened = self.cholesky.whiten(self.cells.gather(vectors))
+        return multiply(whitened.T, whitened)
+
+    def precision(self) -> Symmetric:
+        """C⁻¹, written over the last one."""
+        return self.cholesky.inverse(out=self.cholesky.matrix)
+
+    def covariance_gradient(self) -> Array:
+        weights = self.precision()
+        weights.add_product(self.weights[:, None], self.weights[None], -1.0)
+        return -0.5 * self.plan.pullback(self.theta, weights)
+
+    def precision_blocks(self) -> Array:
+        first, second = self.cells.pairs()
+        rows, outputs = self.cells.rows[first], self.cells.outputs
+        found = np.zeros((self.data.n, self.data.m, self.data.m))
+        entries = self.precision().upper[first, second]
+        found[rows, outputs[first], outputs[second]] = found[rows, outputs[second], outputs[first]] = entries
+        return found
+
+    def mean(self, X: Array) -> Array:
+        if self.data.is_complete or all(term.is_separable for term in self.model.terms):
+            return super().mean(X)
+        stacked = self.model.program.matvec(
+            self.theta, self.model.all_cells(X), self.cells.points, self.weights[:, None]
+        )
+        return self.model.prior_mean(self.theta, X) + stacked.reshape(self.model.m, -1).T
+
+    @property
+    def doubles_per_point(self) -> int:
+        return self.data.count * self.model.m
+
+    def _observed_cross(self, X: Array) -> Array:
+        return self.model.program.matrix(self.theta, self.cells.points, self.model.all_cells(X))
+
+    def explained_variance(self, X: Array) -> Array:
+        return self.cholesky.quadratic_forms(self._observed_cross(X)).reshape(self.model.m, -1).T
+
+    def explained_output_covariance(self, X: Array) -> Array:
+        whitened = self.cholesky.whiten(self._observed_cross(X), overwrite=True).reshape(-1, self.model.m, len(X))
+        return paired_products(whitened, whitened)

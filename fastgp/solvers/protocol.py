@@ -1,0 +1,158 @@
+"""The contract of every solver: a Solver plans for a model and data, and a Plan factorises at any θ.
+
+Stacked vectors are (m, n), or (m, n, r) for several, with zeros in the missing cells.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices, blocks
+from fastgp.data import Data
+from fastgp.linalg import along, multiply
+from fastgp.model import Model
+from fastgp.parameters import Component
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+class Unsuitable(ValueError):
+    """The model or the data lacks the structure that a solver needs."""
+
+
+class Solver(Component):
+    """A way of solving, with its settings. Pass one as `GP(solver=...)`."""
+
+    def plan(self, model: Model, data: Data, budget: float) -> Plan:
+        """Cheap to call: it allocates nothing large. `budget` is in bytes. May raise Unsuitable."""
+        raise NotImplementedError
+
+
+class Plan(ABC):
+    """What a solver works out from a model and data, whatever the parameters."""
+
+    name: str
+    exact = True
+    flops: float  # of one likelihood and gradient, at the rate of a matrix product
+    memory: float  # bytes at the peak
+
+    def __init__(self, model: Model, data: Data) -> None:
+        self.model, self.data = model, data
+
+    @abstractmethod
+    def factor(self, theta: Array) -> Factorisation:
+        """May raise NotPositiveDefinite."""
+
+
+class Evaluation(ABC):
+    """What the optimiser needs at one θ."""
+
+    theta: Array
+    log_likelihood: float
+
+    @abstractmethod
+    def gradient(self) -> Array:
+        """Of the log likelihood in every slot of θ, derived ones included."""
+
+    @abstractmethod
+    def curvature(self, directions: Array) -> Array:
+        """A positive semi-definite stand-in for minus the Hessian, between directions (slots, p)."""
+
+    def shortcut(self) -> tuple[Indices, Callable[[Array], Evaluation]] | None:
+        """Some slots, and a much cheaper way to evaluate any θ that differs from this one only in them."""
+        return None
+
+
+class Factorisation(Evaluation):
+    """The covariance C of the observed cells at one θ.
+
+    Given `solve`, everything else but the gradient has a default here, which a solver replaces where its
+    structure is faster. Predictions are of the latent function and are computed in blocks.
+    """
+
+    alpha: Array  # C⁻¹ (y − prior mean)
+    jitter = 0.0
+    converged = True  # False if an iteration missed its tolerance
+
+    def __init__(self, plan: Plan, theta: Array) -> None:
+        self.plan, self.model, self.data, self.theta = plan, plan.model, plan.data, theta
+
+    @abstractmethod
+    def solve(self, vectors: Array) -> Array:
+        """C⁻¹ times vectors (m, n, r), whose missing cells are ignored."""
+
+    @abstractmethod
+    def covariance_gradient(self) -> Array:
+        """The part of `gradient` that comes through C: the pullback of ½(ααᵀ − C⁻¹)."""
+
+    @abstractmethod
+    def precision_blocks(self) -> Array:
+        """The (m, m) block of C⁻¹ for each row, with zeros for missing cells."""
+
+    def gradient(self) -> Array:
+        return self.covariance_gradient() + self.model.mean_pullback(self.data.X, self.alpha)
+
+    def curvature(self, directions: Array) -> Array:
+        """The average information ½ Uᵀ C⁻¹ U, where each column of U is ∂C·α, or √2 ∂mean."""
+        model, data = self.model, self.data
+        per_noise = self.alpha.T if data.repeats is None else self.alpha.T / data.repeats[:, None]
+        features = np.concatenate([per_noise, math.sqrt(2) * model.basis(data.X)], axis=1)
+        tangents = model.covariance_tangents(self.theta, data.X, self.alpha, directions)
+        tangents += along(features, directions[model.linear_slots])
+        return 0.5 * self.inner_products(tangents)
+
+    def inner_products(self, vectors: Array) -> Array:
+        """Vᵀ C⁻¹ V."""
+        count = vectors.shape[2]
+        return multiply(vectors.reshape(-1, count).T, self.solve(vectors).reshape(-1, count))
+
+    def mean(self, X: Array) -> Array:
+        """(n*, m)."""
+        return self.model.prior_mean(self.theta, X) + self.model.apply(self.theta, X, self.data.X, self.alpha)
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        """The mean and the variance, each (n*, m)."""
+        mean, variance = np.empty((2, len(X), self.model.m))
+        for block in blocks(len(X), self.doubles_per_point, least=192):
+            mean[block] = self.mean(X[block])
+            variance[block] = self.model.prior_variance(self.theta, X[block]) - self.explained_variance(X[block])
+        return mean, np.maximum(variance, 0, out=variance)
+
+    def output_covariance(self, X: Array) -> Array:
+        """(n*, m, m)."""
+        covariance = self.model.prior_output_covariance(self.theta, X)
+        for block in blocks(len(X), self.doubles_per_point + self.model.m**2, least=24):
+            covariance[block] -= self.explained_output_covariance(X[block])
+        return covariance
+
+    def covariance(self, X: Array, Z: Array) -> Array:
+        """(m·len(X), m·len(Z)), stacked output by output."""
+        left, right = self.cross(X), self.solve(self.cross(Z))
+        explained = multiply(left.reshape(-1, left.shape[2]).T, right.reshape(-1, right.shape[2]))
+        return self.model.prior_covariance(self.theta, X, Z) - explained
+
+    @property
+    def doubles_per_point(self) -> int:
+        """The workspace of a prediction, which sets the size of its blocks."""
+        return self.data.n * self.model.m**2
+
+    def cross(self, X: Array) -> Array:
+        """The prior covariance of the training cells with every output at X, as (m, n, m·n*)."""
+        return self.model.prior_covariance(self.theta, self.data.X, X).reshape(self.model.m, self.data.n, -1)
+
+    def explained_variance(self, X: Array) -> Array:
+        """How much the data lowers the prior variance, (n*, m)."""
+        return np.einsum("bjj->bj", self.explained_output_covariance(X))
+
+    def explained_output_covariance(self, X: Array) -> Array:
+        cross, shape = self.cross(X), (-1, self.model.m, len(X))
+        return paired_products(cross.reshape(shape), self.solve(cross).reshape(shape))
+
+
+def paired_products(left: Array, right: Array) -> Array:
+    """Σ_r left[r, i, b] · right[r, j, b], as (b, i, j)."""
+    return np.ascontiguousarray(left.transpose(2, 1, 0)) @ np.ascontiguousarray(right.transpose(2, 0, 1))

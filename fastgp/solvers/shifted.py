@@ -1,0 +1,207 @@
+"""The m systems Cⱼ = bⱼK + sⱼI into which a separable covariance splits, solved in either of two ways.
+
+Each way has its own orthonormal basis of the rows. Vectors are (m, n, r), in that basis unless said otherwise.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Protocol
+
+import numpy as np
+
+from fastgp._native.core import Program
+from fastgp.arrays import Array
+from fastgp.linalg import Cholesky, Symmetric, along, multiply
+from fastgp.linalg.products import kron_apply
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One Kronecker factor of K. Scattered rows make one axis; a grid has several."""
+
+    program: Program
+    points: Array
+
+    def matrix(self, theta: Array) -> Array:
+        return self.program.matrix(theta, self.points, self.points)
+
+    def add_pullback(self, theta: Array, weights: Symmetric, gradient: Array) -> None:
+        gradient[self.program.slots] += self.program.pullback(theta, self.points, self.points, weights.upper, True)
+
+
+class Shifted(Protocol):
+    log_determinant: float  # of all m systems
+    jitter: float
+
+    def into_basis(self, vectors: Array) -> Array: ...
+    def out_of_basis(self, vectors: Array) -> Array: ...
+    def solve(self, vectors: Array) -> Array: ...
+    def times_K(self, vectors: Array) -> Array: ...
+
+    def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
+        """With Wⱼ = Cⱼ⁻¹ − Σ vⱼvⱼᵀ, add the pullback of Σ bⱼWⱼ through K. Return tr(K Cⱼ⁻¹) and tr Cⱼ⁻¹."""
+
+    def explained(self, X: Array) -> Array:
+        """k(x)ᵀ Cⱼ⁻¹ k(x), (m, n*)."""
+
+    def inverse_diagonals(self) -> Array:
+        """The diagonal of each Cⱼ⁻¹ in the original basis, (m, n)."""
+
+
+def runs_of_equals(b: Array, s: Array) -> list[slice]:
+    """Neighbouring systems that are the same to rounding, as a low-rank B or Σ ∝ B gives, share a factor."""
+    same = (np.abs(np.diff(b)) <= 4e-15 * b[-1]) & (np.abs(np.diff(s)) <= 4e-15 * s[1:])
+    edges = [0, *(np.flatnonzero(~same) + 1), len(b)]
+    return [slice(start, stop) for start, stop in zip(edges[:-1], edges[1:], strict=True)]
+
+
+class Factored:
+    """A Cholesky factor of each distinct system: n³ flops and n² numbers apiece."""
+
+    def __init__(self, axis: Axis, theta: Array, b: Array, s: Array) -> None:
+        self.axis, self.theta, self.b = axis, theta, b
+        self.K = axis.matrix(theta)
+        self.factors: list[tuple[slice, Cholesky]] = []
+        for run in runs_of_equals(b, s):
+            system = Symmetric.of(self.K, b[run.start])
+            system.diagonal[:] += s[run.start]
+            self.factors.append((run, Cholesky(system)))
+        self.log_determinant = sum((run.stop - run.start) * factor.log_determinant for run, factor in self.factors)
+        self.jitter = max(factor.jitter for _, factor in self.factors)
+
+    def into_basis(self, vectors: Array) -> Array:
+        return vectors
+
+    out_of_basis = into_basis
+
+    def solve(self, vectors: Array) -> Array:
+        solved = vectors.copy()
+        for run, factor in self.factors:
+            factor.solve(solved[run.start] if run.stop - run.start == 1 else solved[run], overwrite=True)
+        return solved
+
+    def times_K(self, vectors: Array) -> Array:
+        return along(self.K, vectors)
+
+    def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
+        weights = Symmetric(len(self.K))
+        scaled = (vectors * np.sqrt(self.b)[:, None, None]).transpose(1, 0, 2).reshape(len(self.K), -1)
+        weights.add_product(scaled, scaled.T, -1.0, accumulate=False)
+        with_K, alone = np.empty((2, len(self.b)))
+        for run, factor in self.factors:
+            inverse = factor.inverse(out=factor.matrix)
+            with_K[run], alone[run] = inverse.inner(self.K), inverse.diagonal.sum()
+            weights.add(inverse, self.b[run].sum())
+        self.axis.add_pullback(self.theta, weights, gradient)
+        return with_K, alone
+
+    def explained(self, X: Array) -> Array:
+        cross = self.axis.program.matrix(self.theta, self.axis.points, X)
+        found = np.empty((len(self.b), len(X)))
+        for run, factor in self.factors:
+            found[run] = factor.quadratic_forms(cross)
+        return found
+
+    def inverse_diagonals(self) -> Array:
+        found = np.empty((len(self.b), len(self.K)))
+        for run, factor in self.factors:
+            found[run] = factor.inverse(out=factor.matrix).diagonal
+        return found
+
+
+class Diagonal:
+    """The systems in K's eigenbasis, where they are the numbers G = bλᵀ + s."""
+
+    def __init__(self, eigenvalues: Array, b: Array, s: Array) -> None:
+        self.eigenvalues, self.b = eigenvalues, b
+        # Eigenvalues are known only to rounding beside the largest, so the noise must stand above that.
+        floor = 1e-14 * eigenvalues.max() * b
+        self.jitter = float(np.maximum(floor - s, 0).max())
+        G = b[:, None] * eigenvalues + np.maximum(s, floor)[:, None]
+        self.log_determinant = float(np.log(G).sum())
+        self.reciprocals = np.reciprocal(G, out=G)
+
+    def into_basis(self, vectors: Array) -> Array:
+        return vectors
+
+    out_of_basis = into_basis
+
+    def solve(self, vectors: Array) -> Array:
+        return vectors * self.reciprocals[:, :, None]
+
+    def times_K(self, vectors: Array) -> Array:
+        return vectors * self.eigenvalues[:, None]
+
+    def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
+        return np.einsum("jn,n->j", self.reciprocals, self.eigenvalues), self.reciprocals.sum(axis=1)
+
+
+class Spectrum:
+    """K = U diag(λ) Uᵀ, from one eigendecomposition per axis."""
+
+    def __init__(self, axes: Sequence[Axis], theta: Array) -> None:
+        self.axes, self.theta = axes, theta
+        pairs = [np.linalg.eigh(axis.matrix(theta)) for axis in axes]
+        self.values = [np.maximum(values, 0) for values, _ in pairs]
+        self.vectors = [vectors for _, vectors in pairs]
+        self.eigenvalues = _outer(self.values)
+
+
+def _outer(vectors: Sequence[Array]) -> Array:
+    return reduce(np.multiply.outer, vectors, np.ones(())).ravel()
+
+
+class Spectral(Diagonal):
+    """One eigendecomposition serves every system, however many."""
+
+    def __init__(self, spectrum: Spectrum, b: Array, s: Array) -> None:
+        super().__init__(spectrum.eigenvalues, b, s)
+        self.spectrum = spectrum
+
+    def into_basis(self, vectors: Array) -> Array:
+        return kron_apply([U.T for U in self.spectrum.vectors], vectors)
+
+    def out_of_basis(self, vectors: Array) -> Array:
+        return kron_apply(self.spectrum.vectors, vectors)
+
+    def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
+        values, count = self.spectrum.values, vectors.shape[2]
+        for i, (axis, U) in enumerate(zip(self.spectrum.axes, self.spectrum.vectors, strict=True)):
+            before, after, size = _outer([self.b, *values[:i]]), _outer(values[i + 1 :]), len(U)
+            diagonal = np.einsum("l,lir,r->i", before, self.reciprocals.reshape(len(before), size, -1), after)
+            scaled = vectors.reshape(len(before), size, -1, count) * np.sqrt(np.outer(before, after))[:, None, :, None]
+            rotated = multiply(U, scaled.transpose(1, 0, 2, 3).reshape(size, -1))
+            weights = Symmetric(size)
+            weights.add_product(U * diagonal, U.T, accumulate=False)
+            weights.add_product(rotated, rotated.T, -1.0)
+            axis.add_pullback(self.spectrum.theta, weights, gradient)
+        return super().differentiate(vectors, gradient)
+
+    def projections(self, X: Array) -> list[Array]:
+        """Uᵀk(x) as one (size, n*) factor per axis."""
+        spectrum = self.spectrum
+        crosses = [axis.program.matrix(spectrum.theta, axis.points, X) for axis in spectrum.axes]
+        return [multiply(U.T, cross) for U, cross in zip(spectrum.vectors, crosses, strict=True)]
+
+    def explained(self, X: Array) -> Array:
+        return contract_axes(self.reciprocals, [projection**2 for projection in self.projections(X)])
+
+    def inverse_diagonals(self) -> Array:
+        return kron_apply([U**2 for U in self.spectrum.vectors], self.reciprocals[:, :, None])[:, :, 0]
+
+
+def contract_axes(tensors: Array, factors: Sequence[Array]) -> Array:
+    """Each row of `tensors` (r, n) against the Kronecker product of column b of every factor, as (r, b)."""
+    found = multiply(tensors.reshape(-1, len(factors[-1])), factors[-1])
+    for factor in reversed(factors[:-1]):
+        found = np.einsum("lib,ib->lb", found.reshape(-1, *factor.shape), factor)
+    return found
+
+
+def spectral_flops(sizes: Sequence[int]) -> float:
+    """LAPACK's eigensolver takes as long as about 13 n³ flops of a matrix product, and longer when small."""
+    return math.fsum(14.0 * size**3 + 9000.0 * size**2 for size in sizes)
