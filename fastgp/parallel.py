@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
-from typing import TypeVar
+from itertools import cycle
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,14 +27,19 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     return list(stream(function, items))
 
 
-def stream(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None = None) -> Iterator[Result]:
+def stream(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None = None
+) -> Generator[Result, None, None]:
     """`function` of each item through joblib, in order, reading the items only a little ahead of the workers."""
     from joblib import Parallel, delayed
+    from joblib.parallel import MultiprocessingBackend
 
+    # The multiprocessing backend cannot hand results over as they come.
+    return_as = "list" if isinstance(_backend(), MultiprocessingBackend) else "generator"
     # Items are bound in advance because joblib would scatter a large argument to one Dask worker, and lose it
     # with that worker. Nor are they memory-mapped, since results may outlive joblib's temporary files.
     tasks = (delayed(partial(_without_nesting, function, item))() for item in items)
-    return Parallel(n_jobs, return_as="generator", max_nbytes=None)(tasks)
+    yield from Parallel(n_jobs, return_as=return_as, max_nbytes=None)(tasks)
 
 
 def _without_nesting(function: Callable[[Item], Result], item: Item) -> Result:
@@ -41,3 +47,55 @@ def _without_nesting(function: Callable[[Item], Result], item: Item) -> Result:
 
     with parallel_config(backend="sequential"):
         return function(item)
+
+
+def _backend() -> Any:
+    joblib = sys.modules.get("joblib")
+    return None if joblib is None else joblib.parallel.get_active_backend()[0]
+
+
+def _dask_client() -> Any:
+    return getattr(_backend(), "client", None)
+
+
+def cluster_size() -> int:
+    """How many pieces `Resident` would work on at once: 1 unless joblib's backend is Dask."""
+    return 1 if _dask_client() is None else worker_count()
+
+
+class Resident(Generic[Item]):
+    """Pieces of data that are sent to Dask's workers once, and then worked on many times.
+
+    Without an active Dask backend they stay in this process. The workers let go of them when this object is dropped.
+    """
+
+    def __init__(self, pieces: Iterable[Item]) -> None:
+        self._pieces: list[Any] = list(pieces)
+        self._client: Any = _dask_client() if len(self._pieces) > 1 else None
+        if self._client is not None:
+            self._pieces = self._send()
+
+    def _send(self) -> list[Any]:
+        import dask
+
+        threads = [worker for worker, count in self._client.nthreads().items() for _ in range(count)]
+        # A piece travels as a task rather than by `scatter`, so the scheduler can replace one lost with its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+            return [
+                self._client.submit(partial(_keep, piece), workers=worker, allow_other_workers=True, pure=False)
+                for piece, worker in zip(self._pieces, cycle(threads or [None]))
+            ]
+
+    def map(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
+        """`function(piece, *arguments)` for each piece, in order. Only the arguments and the results travel."""
+        if self._client is None:
+            return [function(piece, *arguments) for piece in self._pieces]
+        return self._client.gather(self._client.map(partial(_apply, function, arguments), self._pieces, pure=False))
+
+
+def _keep(piece: Item) -> Item:
+    return piece
+
+
+def _apply(function: Callable[..., Result], arguments: tuple[Any, ...], piece: Any) -> Result:
+    return function(piece, *arguments)
