@@ -12,6 +12,7 @@ from fastgp.fitting.search import Options
 from fastgp.posterior import Posterior
 from fastgp.prior import Prior
 from fastgp.progress import Progress
+from fastgp.report import Report
 from fastgp.solvers.choice import check_solver, choose
 from fastgp.solvers.protocol import Factorisation
 
@@ -40,6 +41,12 @@ class GP(Prior):
         model, theta = self.lower(data)
         return choose(model, data, solver or self.solver, self.max_memory).factor(theta)
 
+    def posterior(
+        self, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
+    ) -> Posterior:
+        """The posterior on checked data. Without a factorisation, it makes one on first use."""
+        return Posterior(self, data, report, factorisation)
+
     def _for_likelihood(self, X: Any, Y: Any, y_var: Any) -> Factorisation:
         return self.factorise(prepare(X, Y, y_var), "exact" if self.solver == "auto" else self.solver)
 
@@ -55,7 +62,7 @@ class GP(Prior):
     def condition(self, X: Any, Y: Any, y_var: Any = None) -> Posterior:
         """The posterior at exactly these parameters."""
         data = prepare(X, Y, y_var).owned()
-        return Posterior(self, data, None, self.factorise(data))
+        return self.posterior(data, None, self.factorise(data))
 
     def fit(
         self,
@@ -84,7 +91,7 @@ class GP(Prior):
             fitted = fit_prior(self, data, Options(counter, seed, restarts, starts, objective, priors, tolerance))
         if not fitted.report.converged:
             warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
-        return Posterior(fitted.prior, data, fitted.report, fitted.factorisation)
+        return fitted.prior.posterior(data, fitted.report, fitted.factorisation)
 
 
 def fit(X: Any, Y: Any, y_var: Any = None, **options: Any) -> Posterior:
