@@ -1,6 +1,6 @@
 """Array types, and the one place where users' values become float64 arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def as_floats(name: str, value: Any) -> Array:
     return floats if floats.flags.aligned else floats.copy()
 
 
-def as_points(name: str, value: Any, width: int | None = None) -> Array:
+def as_points(name: str, value: Any, width: int | None = None, names: Sequence[Any] | None = None) -> Array:
     """Finite points shaped (n, d). A vector is one column."""
     points = as_floats(name, value)
     shape = points.shape
@@ -43,8 +43,16 @@ def as_points(name: str, value: Any, width: int | None = None) -> Array:
     if not finite.all():
         row, column = np.argwhere(~finite)[0]
         found = "NaN" if np.isnan(points[row, column]) else points[row, column]
-        raise ValueError(f"{name} has {found} in column {column}, first at row {row}; every input must be finite")
+        raise ValueError(
+            f"{name} has {found} in column {column_label(column, names)}, first at row {row}; "
+            "every input must be present and finite"
+        )
     return points
+
+
+def column_label(position: Any, names: Sequence[Any] | None) -> str:
+    """A column as an error names it."""
+    return str(position) if names is None or names[position] is None else repr(names[position])
 
 
 def read_only(array: Array) -> Array:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, as_points, evenly_spaced
+from fastgp import tables
+from fastgp.arrays import Array, Indices, Mask, evenly_spaced
 from fastgp.conditionals import Imputation, Moments, leave_one_out
-from fastgp.data import Data, as_known_variance, as_outputs
-from fastgp.prediction import Prediction, add_to_diagonals
+from fastgp.data import Data, as_known_variance
+from fastgp.prediction import Labels, Prediction, add_to_diagonals
 from fastgp.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
 from fastgp.report import Report
 from fastgp.solvers.protocol import Factorisation
@@ -18,6 +19,9 @@ from fastgp.summary import summarise
 
 if TYPE_CHECKING:
     from fastgp.gp import GP
+    from fastgp.storage import Place
+
+AnyPrediction = TypeVar("AnyPrediction")
 
 
 class Posterior:
@@ -67,7 +71,19 @@ class Posterior:
         return self.factorisation.jitter
 
     def _points(self, X: Any, name: str = "X") -> Array:
-        return as_points(name, X, self.data.d)
+        return self.data.points(name, X)
+
+    def _outputs(self, Y: Any, rows: int) -> Array:
+        """New values of Y as `data` holds them."""
+        return self.data.values("Y", Y, rows)
+
+    def _known_variance(self, y_var: Any, rows: int, needed: Mask | bool = True) -> Array | None:
+        return as_known_variance(y_var, (rows, self.data.m), needed, self.data.named_outputs)
+
+    def _labelled(self, prediction: AnyPrediction, X: Any = None) -> AnyPrediction:
+        """A new prediction with the outputs' names, and the library and the index of the table it is for."""
+        prediction.__dict__["labels"] = Labels(self.data.named_outputs, tables.library_of(X), tables.index_of(X))
+        return prediction
 
     def mean(self, X: Any) -> Array:
         """The predictive mean alone: O(n) a point, where `predict` takes O(n²)."""
@@ -79,15 +95,16 @@ class Posterior:
         `given` holds outputs already known at those rows, and NaN elsewhere. All of them inform every row.
         """
         points = self._points(X)
-        known = as_known_variance(y_var, (len(points), self.data.m))
+        known = self._known_variance(y_var, len(points))
         if given is not None:
-            data = self.data.extended(points, as_outputs("given", given, len(points), self.data.m), known)
-            return self._prediction(Imputation(self.gp.factorise(data), self.data.n).moments())
+            data = self.data.extended(points, self.data.values("given", given, len(points), partial=True), known)
+            return self._labelled(self._prediction(Imputation(self.gp.factorise(data), self.data.n).moments()), X)
         mean, latent = self.factorisation.moments(points)
         variance = latent + self._noise.diagonal()
         if known is not None:
             variance += known
-        return self._prediction(Moments(mean, variance, latent, partial(self._output_covariance, points.copy(), known)))
+        moments = Moments(mean, variance, latent, partial(self._output_covariance, points.copy(), known))
+        return self._labelled(self._prediction(moments), X)
 
     @property
     def _noise(self) -> Array:
@@ -103,13 +120,13 @@ class Posterior:
 
     def impute(self) -> Prediction:
         """The training Y with its missing cells predicted from all observed ones, which keep a std of zero."""
-        return self._prediction(Imputation(self.factorisation, 0).moments())
+        return self._labelled(self._prediction(Imputation(self.factorisation, 0).moments()))
 
     def loo(self, by: str = "row") -> Prediction:
         """Each training value predicted with its whole row, or only its cell, left out. NaN where Y is."""
         if by not in ("row", "cell"):
             raise ValueError(f"by is {by!r}; expected 'row' or 'cell'")
-        return self._prediction(leave_one_out(self.factorisation, by))
+        return self._labelled(self._prediction(leave_one_out(self.factorisation, by)))
 
     @cached_property
     def _relevance(self) -> Array:
@@ -131,6 +148,12 @@ class Posterior:
         correlation = np.clip(covariance / np.outer(std, std), -1, 1)
         np.fill_diagonal(correlation, 1)
         return correlation
+
+    def save(self, path: Place) -> None:
+        """Write the parameters and the training data to one file, atomically, for `fastgp.load`."""
+        from fastgp.storage import save
+
+        save(self, path)
 
     def __str__(self) -> str:
         return summarise(self)

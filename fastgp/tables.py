@@ -1,0 +1,272 @@
+"""Tables at the door: columns of text, dates and numbers become float64, and a `Column` remembers how.
+
+Data frames of any library are read through narwhals, which is imported only when one may have come.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import importlib
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgp.arrays import Array, Mask, as_floats
+
+KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
+LIBRARIES = ("pandas", "polars", "pyarrow")
+EPOCH, DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one input became numbers. Times are in days, and dates count them from 1970-01-01 UTC.
+
+    A category's code is its position in `categories`. Categories that are numbers are their own codes.
+    """
+
+    name: str | None
+    kind: str = "number"
+    categories: tuple[str, ...] = ()
+
+
+class Field(NamedTuple):
+    """A column as it came."""
+
+    name: str | None
+    values: np.ndarray
+    kind: str  # one of KINDS, or "boolean"
+    missing: Mask
+
+    def numbers(self) -> Array:
+        if self.values.dtype.kind in "mM":
+            return (self.values - EPOCH if self.values.dtype.kind == "M" else self.values) / DAY
+        return np.where(self.missing, np.nan, self.values).astype(np.float64, copy=False)
+
+    def texts(self) -> list[str]:
+        return [str(value) for value in self.values[~self.missing].tolist()]
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind == "category" and self.values.dtype.kind not in "fiub"
+
+
+def _native(value: Any) -> Any:
+    """A narwhals frame or series, or None if `value` belongs to no table library."""
+    if value is None or isinstance(value, np.ndarray | list | tuple | range | Mapping | numbers.Number):
+        return None
+    import narwhals as nw
+
+    found = nw.from_native(
+        value.to_series() if nw.dependencies.is_pandas_index(value) else value, pass_through=True, allow_series=True
+    )
+    return found if isinstance(found, nw.DataFrame | nw.LazyFrame | nw.Series) else None
+
+
+def _name(label: Any) -> str | None:
+    return None if label is None or label == "" else str(label)
+
+
+def _from_series(argument: str, name: str | None, series: Any) -> Field:
+    import narwhals as nw
+
+    missing, dtype = series.is_null().to_numpy(), series.dtype
+    if dtype.is_nested():
+        raise TypeError(f"{argument} has {dtype} in column {name!r}; expected one value in each cell")
+    if dtype in (nw.Categorical, nw.Enum):
+        return Field(name, series.to_numpy(), "category", missing)
+    found = _from_array(argument, name, series.to_numpy(), missing)
+    return found._replace(kind="zoned datetime") if getattr(dtype, "time_zone", None) else found
+
+
+def _from_array(argument: str, name: str | None, values: np.ndarray, missing: Mask | None = None) -> Field:
+    if values.ndim != 1 or values.dtype.kind not in "fiubMmUTO":
+        raise TypeError(
+            f"{argument} has {values.dtype} shaped {values.shape} in column {name!r}; "
+            "expected a vector of numbers, text or dates"
+        )
+    if missing is None:
+        missing = np.ma.getmaskarray(values) | (values != values)
+        values = np.asarray(values)
+        if values.dtype.kind == "O":
+            missing |= np.array([value is None for value in values], dtype=bool)
+    if values.dtype.kind == "O":
+        return _from_objects(argument, name, values, missing)
+    kinds = {"b": "boolean", "M": "datetime", "m": "duration", "U": "category", "T": "category"}
+    return Field(name, values, kinds.get(values.dtype.kind, "number"), missing)
+
+
+def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: Mask) -> Field:
+    present = values[~missing].tolist()
+    types = set(map(type, present))
+
+    def only(*allowed: type) -> bool:
+        return all(issubclass(found, allowed) for found in types)
+
+    def timed(times: list[Any], dtype: str, kind: str) -> Field:
+        filled = np.full(len(values), "NaT", dtype=dtype)
+        filled[~missing] = times
+        return Field(name, filled, kind, missing)
+
+    if only(dt.timedelta, np.timedelta64) and types:
+        return timed(present, "timedelta64[us]", "duration")
+    if only(numbers.Number, np.bool_) and not any(issubclass(found, complex) for found in types):
+        return Field(name, values, "boolean" if types and only(bool, np.bool_) else "number", missing)
+    if only(str):
+        return Field(name, values, "category", missing)
+    if only(dt.datetime) and all(time.tzinfo for time in present):
+        in_utc = [time.astimezone(dt.timezone.utc).replace(tzinfo=None) for time in present]
+        return timed(in_utc, "datetime64[us]", "zoned datetime")
+    if only(dt.date, np.datetime64) and not any(getattr(time, "tzinfo", None) for time in present):
+        return timed(present, "datetime64[us]", "datetime")
+    held = " and ".join(sorted(found.__name__ for found in types))
+    where = "" if name is None else f" in column {name!r}"
+    raise TypeError(f"{argument} has {held}{where}; expected a column of only numbers, only text or only dates")
+
+
+def _labels(value: Any, native: Any) -> list[Any] | None:
+    if native is not None:
+        return list(native.collect_schema()) if hasattr(native, "collect_schema") else [native.name]
+    if isinstance(value, Mapping):
+        return list(value)
+    return list(value.dtype.names) if isinstance(value, np.ndarray) and value.dtype.names else None
+
+
+def names_of(value: Any) -> tuple[str, ...] | None:
+    """The names of a table's columns, if it is one and they have any."""
+    if type(value) is np.ndarray and value.dtype.names is None:
+        return None
+    names = [_name(label) for label in _labels(value, _native(value)) or [None]]
+    return None if names == [None] else tuple(name or "" for name in names)
+
+
+def read(argument: str, value: Any, wanted: Sequence[str] | None = None, text: bool = False) -> list[Field] | None:
+    """A table's columns, or only those `wanted`, in that order. None for a plain array of numbers.
+
+    An array or list of strings is more often unparsed numbers than categories, so it counts only with `text`.
+    """
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return None
+    native = _native(value)
+    labels = _labels(value, native)
+    if labels is None:
+        return _read_unnamed(argument, value, text)
+    is_series = native is not None and not hasattr(native, "collect_schema")
+    if is_series and _name(labels[0]) is None:
+        return [_from_series(argument, None, native)]
+    by_name = {str(label): label for label in labels}
+    if len(by_name) < len(labels) or not labels:
+        raise ValueError(f"{argument} has the columns {listed(labels)}; expected one or more, with distinct names")
+    if absent := [name for name in wanted or () if name not in by_name]:
+        raise ValueError(f"{argument} lacks the columns {listed(absent)}; it has {listed(labels)}")
+    names = list(wanted or by_name)
+    if is_series:
+        return [_from_series(argument, names[0], native)]
+    if native is None:
+        return _equally_long(argument, [_from_entry(argument, name, value[by_name[name]]) for name in names])
+    frame = native.select(*names).collect() if hasattr(native, "collect") else native
+    return [_from_series(argument, name, frame.get_column(by_name[name])) for name in names]
+
+
+def _from_entry(argument: str, name: str, entry: Any) -> Field:
+    if (series := _native(entry)) is not None:
+        return _from_series(argument, name, series)
+    values = np.atleast_1d(entry)
+    # NumPy would turn a list's numbers and NaNs into text if there is any text beside them.
+    is_coerced = values.dtype.kind == "U" and isinstance(entry, list | tuple)
+    return _from_array(argument, name, np.array(entry, dtype=object) if is_coerced else values)
+
+
+def _equally_long(argument: str, fields: list[Field]) -> list[Field]:
+    for field in fields:
+        if len(field.values) != len(fields[0].values):
+            raise ValueError(
+                f"{argument} has {len(fields[0].values)} values in column {fields[0].name!r} but "
+                f"{len(field.values)} in {field.name!r}; expected columns of equal length"
+            )
+    return fields
+
+
+def _read_unnamed(argument: str, value: Any, text: bool) -> list[Field] | None:
+    try:
+        array = np.asanyarray(value)
+    except ValueError:
+        return None  # ragged, which `as_floats` explains
+    if text and array.dtype.kind == "U":
+        array = np.array(value, dtype=object)
+    if array.dtype.kind not in "OMm" or array.ndim not in (1, 2) or array.size == 0:
+        return None
+    return [_from_array(argument, None, column) for column in array.reshape(len(array), -1).T]
+
+
+def listed(names: Sequence[Any], most: int = 12) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
+    """Sorted, so that the codes depend on neither the order of the rows nor the table's library."""
+    return tuple(
+        Column(
+            field.name,
+            "number" if field.kind == "boolean" else field.kind,
+            tuple(sorted(set(field.texts()))) if field.is_text else (),
+        )
+        for field in fields
+    )
+
+
+def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) -> tuple[Array, tuple[Column, ...]]:
+    """The fields as (n, d) numbers, and the columns with any new categories added. Missing values are NaN."""
+    points, grown = np.empty((len(fields[0].values), len(columns))), list(columns)
+    for position, (field, column) in enumerate(zip(fields, columns, strict=True)):
+        if column.categories:
+            codes = {category: code for code, category in enumerate(column.categories)}
+            points[:, position] = np.nan
+            points[~field.missing, position] = [codes.setdefault(text, len(codes)) for text in field.texts()]
+            grown[position] = replace(column, categories=tuple(codes))
+        else:
+            _require_kind(argument, field, column, position)
+            points[:, position] = field.numbers()
+    return points, tuple(grown)
+
+
+def _require_kind(argument: str, field: Field, column: Column, position: int) -> None:
+    def plain(kind: str) -> str:
+        return "number" if kind in ("boolean", "category") else kind
+
+    found, expected = "text" if field.is_text else plain(field.kind), plain(column.kind)
+    if found != expected and not field.missing.all():
+        name = position if field.name is None else field.name
+        raise TypeError(f"{argument} has {found} values in column {name!r}; expected {expected} values")
+
+
+def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -> Array:
+    """An array or a table of numbers as float64, with NaN for nulls. A series gives a vector."""
+    fields = read(argument, value, wanted)
+    if fields is None:
+        return as_floats(argument, value)
+    table = encode(argument, fields, [Column(None)] * len(fields))[0]
+    is_vector = not isinstance(value, Mapping) and not hasattr(value, "columns") and np.ndim(value) == 1
+    return table[:, 0] if is_vector and len(fields) == 1 else table
+
+
+def library_of(value: Any) -> str | None:
+    """The name of the library whose table this is."""
+    native = _native(value)
+    name = None if native is None else native.implementation.value
+    return name if name in LIBRARIES else None
+
+
+def index_of(value: Any) -> Any:
+    """A pandas table's row labels."""
+    return getattr(value, "index", value) if type(value).__module__.startswith("pandas") else None
+
+
+def to_frame(columns: Mapping[str, np.ndarray], library: str, index: Any = None) -> Any:
+    import narwhals as nw
+
+    frame = nw.from_dict(columns, backend=importlib.import_module(library)).to_native()
+    return frame.set_axis(index) if index is not None and library == "pandas" else frame
