@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from fastgp import kernels, means, priors, solvers
+from fastgp.batch import fit_many
 from fastgp.gp import GP, ConvergenceWarning, fit
 from fastgp.linalg import kron_matvec, sqdist
 from fastgp.parameters import Fixed, Parameter
@@ -20,6 +21,7 @@ __all__ = [
     "Posterior",
     "Prediction",
     "fit",
+    "fit_many",
     "kernels",
     "kron_matvec",
     "means",

@@ -80,3 +80,23 @@ def multi_output(name, solver, n=29, m=3, missing=0.0, known_noise=False):
     Y = rng.normal(size=(n, m))
     y_var = rng.uniform(0, 0.3, Y.shape) if known_noise else None
     return Case(gp.replace(solver=solver), inputs(rng, n), with_gaps(rng, Y, missing) if missing else Y, y_var)
+
+
+def on_a_grid(name, solver):
+    """Shuffled nodes of a 4 × 3 × 3 grid or, for "stations", of 7 scattered sites at 5 times."""
+    rng = np.random.default_rng(4)
+    X = np.stack(np.meshgrid(*(rng.normal(size=size) for size in (4, 3, 3))), axis=-1).reshape(-1, 3)
+    if name == "stations":
+        X = np.column_stack([np.tile(rng.normal(size=(7, 2)), (5, 1)), np.repeat(rng.normal(size=5), 7)])
+    X = rng.permutation(X)[: 33 if name == "holes" else None]
+    if name == "one output":
+        return Case(GP(k.SE(1.2, 0.7), noise=0.1, mean=0.2, solver=solver), X, rng.normal(size=len(X)))
+    kernel = {
+        "stations": k.SE(LENGTHS),
+        "periodic": k.Periodic([1.0, 2.0], columns=[0, 2], period=[3.0, 2.0])
+        * k.Constant(0.5)
+        * k.Linear(2.0, columns=1),
+    }.get(name, k.Matern32([0.9, 1.4], 1.2, columns=[0, 2]) * k.Matern52(1.1, columns=1))
+    noise, Y = covariance_matrix(rng, 2, 0.2), rng.normal(size=(len(X), 2))
+    gp = GP(k.ICM(kernel, covariance_matrix(rng, 2)), noise=noise, mean=means.Linear(LENGTHS, 0.1), solver=solver)
+    return Case(gp, X, with_gaps(rng, Y, 0.1) if name == "holes" else Y)

@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 from contract import ExactSolverContract
-from problems import INPUT_KERNELS, MULTI_OUTPUT, SEPARABLE, multi_output, single_output
+from problems import INPUT_KERNELS, MULTI_OUTPUT, SEPARABLE, multi_output, on_a_grid, single_output
 
 from fastgp import solvers
+from fastgp.solvers.groups import GroupsPlan
+from fastgp.solvers.pooled import plan_pooled
 
 
 class TestDenseOneOutput(ExactSolverContract):
@@ -28,3 +31,43 @@ class TestKronecker(ExactSolverContract):
     @pytest.fixture(params=SEPARABLE)
     def case(self, request, method):
         return multi_output(request.param, solvers.Kronecker(method))
+
+
+@pytest.mark.parametrize("method", ["cholesky", "eigen"])
+class TestKroneckerWithGaps(ExactSolverContract):
+    @pytest.fixture(params=SEPARABLE)
+    def case(self, request, method):
+        return multi_output(request.param, solvers.Kronecker(method), missing=0.15)
+
+
+class TestGrid(ExactSolverContract):
+    @pytest.fixture(params=["one output", "outputs", "holes", "stations", "periodic"])
+    def case(self, request):
+        return on_a_grid(request.param, solvers.Grid())
+
+    def test_is_named(self, posterior):
+        assert posterior.solver.startswith("grid") and posterior.exact
+
+
+class Pooling(solvers.Solver):
+    def plan(self, model, data, budget):
+        inner = solvers.Kronecker("eigen") if model.is_separable and data.is_complete else solvers.Dense()
+        return plan_pooled(inner.plan, model, data, budget)
+
+
+class TestPooled(ExactSolverContract):
+    @pytest.fixture(params=[("full noise", 0), ("low rank", 0), ("full noise", 0.2), ("lmc", 0.2), ("convolved", 0.1)])
+    def case(self, request):
+        case = multi_output(request.param[0], Pooling(), n=36, missing=request.param[1])
+        return case._replace(X=case.X[np.arange(36) % 9])
+
+
+class Grouping(solvers.Solver):
+    def plan(self, model, data, budget):
+        return GroupsPlan(solvers.Dense().plan, model, data, budget)
+
+
+class TestGroups(ExactSolverContract):
+    @pytest.fixture(params=["independent", "independent shared", "groups"])
+    def case(self, request):
+        return multi_output(request.param, Grouping(), m=4, missing=0.2, known_noise=True)

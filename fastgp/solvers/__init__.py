@@ -1,7 +1,7 @@
 """Ways of solving. `GP(solver="auto")` picks among them; pass one of these objects to insist on it."""
 
 from fastgp.solvers.dense import Dense
-from fastgp.solvers.kronecker import Kronecker
 from fastgp.solvers.protocol import Solver
+from fastgp.solvers.structured import ConjugateGradients, Grid, Kronecker
 
-__all__ = ["Dense", "Kronecker", "Solver"]
+__all__ = ["ConjugateGradients", "Dense", "Grid", "Kronecker", "Solver"]

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from fastgp.data import Data
 from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
 from fastgp.solvers.dense import Dense, DensePlan
-from fastgp.solvers.kronecker import Kronecker
-from fastgp.solvers.protocol import Plan, Solver, Unsuitable
+from fastgp.solvers.groups import GroupsPlan
+from fastgp.solvers.pooled import plan_pooled
+from fastgp.solvers.protocol import Plan, Planner, Solver, Unsuitable
+from fastgp.solvers.structured import ConjugateGradients, Grid, Kronecker
 
-NAMED: dict[str, Solver] = {"dense": Dense(), "kronecker": Kronecker()}
-STRUCTURED: list[Solver] = [Kronecker()]
-# Below this a dense solve is over before a search for structure would be.
-TRIVIAL_FLOPS = 3e7
+NAMED: dict[str, Solver] = {
+    "dense": Dense(),
+    "kronecker": Kronecker(),
+    "grid": Grid(),
+    "conjugate_gradients": ConjugateGradients(),
+}
+
+# In flops of one likelihood and gradient. A dense solver spends n³ on n values.
+TRIVIAL = 3e7  # a dense solve is over before a search for structure would be
+EXACT_FIT = 1.3e11
+EXACT_POSTERIOR = 1.1e12
+# Conjugate gradients slow down as the gaps widen, while the neighbours' methods only gain.
+MOST_MISSING = 0.6
 
 
 def check_solver(solver: Any) -> None:
@@ -24,20 +37,44 @@ def check_solver(solver: Any) -> None:
         raise ValueError(f"solver is {solver!r}; expected one of {names}, or an object from fastgp.solvers")
 
 
+def _suitable(planners: Iterable[Planner], model: Model, data: Data, budget: float) -> list[Plan]:
+    plans = []
+    for planner in planners:
+        with contextlib.suppress(Unsuitable):
+            plans.append(planner(model, data, budget))
+    return plans
+
+
 def cheapest_exact(model: Model, data: Data, budget: float) -> Plan:
     """The exact plan of fewest flops within the budget or, if there is none, the one of least memory."""
-    plans: list[Plan] = [DensePlan(model, data)]
-    if plans[0].flops > TRIVIAL_FLOPS:
-        for solver in STRUCTURED:
-            with contextlib.suppress(Unsuitable):
-                plans.append(solver.plan(model, data, budget))
+    dense = DensePlan(model, data)
+    if dense.flops <= TRIVIAL:
+        return dense
+    if model.m > 1 and (groups := _suitable([partial(GroupsPlan, cheapest_exact)], model, data, budget)):
+        return groups[0]
+    planners: list[Planner] = [NAMED["grid"].plan, partial(plan_pooled, cheapest_exact)]
+    plans = [dense, *_suitable([*planners, NAMED["kronecker"].plan] if model.m > 1 else planners, model, data, budget)]
     affordable = [plan for plan in plans if plan.memory <= budget]
     return min(affordable, key=lambda plan: plan.flops) if affordable else min(plans, key=lambda plan: plan.memory)
 
 
+def structured(model: Model, data: Data, budget: float, most_flops: float) -> Plan | None:
+    """An exact plan within the limits or else, for many gaps in a Kronecker structure, an iterative one."""
+    plan = cheapest_exact(model, data, budget)
+    if plan.flops <= most_flops and plan.memory <= budget:
+        return plan
+    if data.count >= (1 - MOST_MISSING) * data.Y.size:
+        for plan in _suitable([NAMED["conjugate_gradients"].plan], model, data, budget):
+            if plan.flops <= EXACT_POSTERIOR and plan.memory <= budget:
+                return plan
+    return None
+
+
 def choose(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan:
-    """A plan that fits in memory."""
-    if solver in ("auto", "exact"):
+    """The plan that a posterior rests on. It fits in memory."""
+    if solver == "auto":
+        plan = structured(model, data, budget, EXACT_POSTERIOR) or cheapest_exact(model, data, budget)
+    elif solver == "exact":
         plan = cheapest_exact(model, data, budget)
     else:
         plan = (NAMED[solver] if isinstance(solver, str) else solver).plan(model, data, budget)

@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, evenly_spaced
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.data import Data
 from fastgp.linalg import multiply
 from fastgp.model import Model
-from fastgp.solvers.protocol import LOG_2PI, Evaluation, Factorisation, Plan, Solver, Unsuitable
+from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Shortcut, Unsuitable
 from fastgp.solvers.separable import InEigenbasis, Separable
-from fastgp.solvers.shifted import Axis, Factored, Shifted, Spectral, Spectrum, runs_of_equals, spectral_flops
+from fastgp.solvers.shifted import Axis, Diagonal, Factored, Shifted, Spectral, Spectrum, runs_of_equals, spectral_flops
 
 # SciPy's and NumPy's threaded LAPACK is not safe from about order 16,000.
 LARGEST_EIGENPROBLEM = 12_000
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Kronecker(Solver):
-    """For an ICM without gaps. `method` is "cholesky" (a factor per output), "eigen", or "auto" for the cheaper."""
-
-    method: str = "auto"
-
-    def check(self) -> None:
-        if self.method not in ("auto", "cholesky", "eigen"):
-            raise ValueError(f"method is {self.method!r}; expected 'auto', 'cholesky' or 'eigen'")
-
-    def plan(self, model: Model, data: Data, budget: float) -> Plan:
-        if not data.is_complete:
-            raise Unsuitable("the Kronecker solver needs every cell of Y; use solver='exact'")
-        return KroneckerPlan(model, data, budget, self.method)
 
 
 def require_separable(model: Model, data: Data) -> None:
@@ -53,12 +35,15 @@ class KroneckerPlan(Plan):
         super().__init__(model, data)
         self.budget, self.method = budget, method
         self.flops, self.memory, _ = self._cheapest(data.m)
-        self.solve_flops = 4.0 * data.m * data.n * (data.n + data.m)
+        self.solve_flops = 4.0 * data.Y.size * (data.n + data.m)  # for each vector
+        self.doubles_per_point = data.n + data.m
 
     def _cheapest(self, factors: int) -> tuple[float, float, str]:
         n, vectors = self.data.n, 100.0 * self.data.Y.size
         routes = [(factors * (n**3 + 100.0 * n * n + 5e6), 8.0 * (factors + 2) * n * n + vectors, "cholesky")]
-        if self.method == "eigen" or (self.method == "auto" and n <= LARGEST_EIGENPROBLEM):
+        if self.method == "eigen" and n > LARGEST_EIGENPROBLEM:
+            raise Unsuitable(f"an eigendecomposition is limited to {LARGEST_EIGENPROBLEM:,} rows, but X has {n:,}")
+        if self.method != "cholesky" and n <= LARGEST_EIGENPROBLEM:
             eigen = (spectral_flops([n]), 40.0 * n * n + vectors, "eigen")
             routes = [eigen] if self.method == "eigen" else [*routes, eigen]
         affordable = [route for route in routes if route[1] <= self.budget]
@@ -73,74 +58,86 @@ class KroneckerPlan(Plan):
             return Spectral(Spectrum(self.axes, theta), b, s)
         return Factored(self.axes[0], theta, b, s)
 
-    def algebra(self, theta: Array, systems: Callable | None = None) -> Separable:
+    def algebra(self, theta: Array) -> Separable:
         sample = self.data.X[evenly_spaced(self.data.n, 16)]
         level = float(self.model.terms[0].program.diagonal(theta, sample).mean()) or 1.0
         repeats = 1.0 if self.data.repeats is None else float(self.data.repeats[0])
-        return Separable(self.model, theta, level, repeats, systems or partial(self.systems, theta))
+        return Separable(self.model, theta, level, repeats, partial(self.systems, theta))
 
     def factor(self, theta: Array) -> Factorisation:
-        return KroneckerFactorisation(self, theta, self.algebra(theta))
+        return KroneckerFactorisation(self, self.algebra(theta))
 
     def latent_mean(self, theta: Array, X: Array, weights: Array) -> Array:
         return self.model.apply(theta, X, self.data.X, weights)
 
-    @property
-    def doubles_per_point(self) -> int:
-        return self.data.n + self.data.m
-
 
 class KroneckerFactorisation(Factorisation):
-    plan: KroneckerPlan
+    """`filling` (m, n, r) stands in for missing cells: its first vector holds their values, and any further
+    ones their scatter, which makes the likelihood the expected one that an EM step maximises."""
 
-    def __init__(self, plan: KroneckerPlan, theta: Array, algebra: Separable) -> None:
-        super().__init__(plan, theta)
-        self.algebra, self.jitter = algebra, algebra.jitter
-        self.residuals = self.completed(self.model.residuals(theta, self.data)[:, :, None])
-        rotated = algebra.rotate(self.residuals)
-        self.solved = algebra.systems.solve(rotated)
-        fit = float(np.einsum("jnr,jnr->", rotated, self.solved))
-        self.log_likelihood = -0.5 * (fit + algebra.log_determinant(self.data.n) + self.data.count * LOG_2PI)
+    def __init__(self, plan: KroneckerPlan, algebra: Separable, filling: Array | None = None) -> None:
+        super().__init__(plan, algebra.theta)
+        self.whole, self.algebra, self.filling, self.jitter = plan, algebra, filling, algebra.jitter
+        self.solved, self.log_likelihood = algebra.score(self.residuals())
 
-    def completed(self, vectors: Array) -> Array:
-        """The vectors with any missing cells filled in."""
-        return vectors
+    def residuals(self) -> Array:
+        if self.filling is None:
+            return self.model.residuals(self.theta, self.data)[:, :, None]
+        residuals = self.filling.copy()
+        residuals[:, :, 0] -= self.model.prior_mean(self.theta, self.data.X).T
+        return residuals
 
     @cached_property
     def alpha(self) -> Array:  # type: ignore[override]
-        return self.algebra.rotate_back(self.solved)[:, :, 0] * self.data.observed
+        return self.algebra.rotate_back(self.solved[:, :, :1])[:, :, 0]
 
     def solve(self, vectors: Array) -> Array:
         return self.algebra.solve(vectors)
 
-    def inner_products(self, vectors: Array) -> Array:
-        rotated, count = self.algebra.rotate(self.completed(vectors)), vectors.shape[2]
-        return multiply(rotated.reshape(-1, count).T, self.algebra.systems.solve(rotated).reshape(-1, count))
-
     def covariance_gradient(self) -> Array:
         return self.algebra.gradient(self.solved)
+
+    def curvature(self, directions: Array) -> Array:
+        return self.algebra.curvature(self.solved[:, :, :1], directions, self.model.basis(self.data.X))
 
     def precision_blocks(self) -> Array:
         return _weighted_outer_products(self.algebra.V, self.algebra.systems.inverse_diagonals())
 
-    def shortcut(self) -> tuple[Indices, Callable[[Array], Evaluation]] | None:
-        if not isinstance(self.algebra.systems, Spectral) or not self.model.terms[0].table:
+    def shortcut(self) -> Shortcut | None:
+        algebra, systems, table = self.algebra, self.algebra.systems, self.model.terms[0].table
+        if not isinstance(systems, Spectral) or not table:
             return None
-        slots = np.concatenate([self.model.terms[0].table, self.model.noise.ravel()])
-        return slots, partial(InEigenbasis, self.algebra, self.algebra.systems.into_basis(self.residuals))
+        residuals = systems.into_basis(self.residuals())
+
+        def quick(theta: Array) -> Evaluation:
+            return InEigenbasis(algebra.at(theta, partial(Diagonal, systems.eigenvalues)), residuals)
+
+        def full(theta: Array) -> Evaluation:
+            return KroneckerFactorisation(
+                self.whole, algebra.at(theta, partial(Spectral, systems.spectrum)), self.filling
+            )
+
+        return Shortcut(np.append(self.model.terms[0].program.slots, self.model.coefficients), quick, full)
 
     def mean(self, X: Array) -> Array:
-        return self.model.prior_mean(self.theta, X) + self.plan.latent_mean(self.theta, X, self.alpha)
+        return self.model.prior_mean(self.theta, X) + self.whole.latent_mean(self.theta, X, self.alpha)
 
     @property
     def doubles_per_point(self) -> int:
-        return self.plan.doubles_per_point
+        return self.whole.doubles_per_point
+
+    @property
+    def loadings(self) -> Array:
+        """BV: how each output draws on the m systems."""
+        return self.algebra.B @ self.algebra.V
 
     def explained_variance(self, X: Array) -> Array:
-        return multiply(self.algebra.loadings**2, self.algebra.systems.explained(X)).T
+        systems = self.algebra.systems
+        return multiply(self.loadings**2, systems.explained(systems.crosses(X))).T
 
     def explained_output_covariance(self, X: Array) -> Array:
-        return _weighted_outer_products(self.algebra.loadings, self.algebra.systems.explained(X))
+        systems = self.algebra.systems
+        return _weighted_outer_products(self.loadings, systems.explained(systems.crosses(X)))
 
 
 def _weighted_outer_products(vectors: Array, weights: Array) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,9 @@ class Plan(ABC):
         """May raise NotPositiveDefinite."""
 
 
+Planner = Callable[[Model, Data, float], Plan]
+
+
 class Evaluation(ABC):
     """What the optimiser needs at one θ."""
 
@@ -62,9 +66,23 @@ class Evaluation(ABC):
     def curvature(self, directions: Array) -> Array:
         """A positive semi-definite stand-in for minus the Hessian, between directions (slots, p)."""
 
-    def shortcut(self) -> tuple[Indices, Callable[[Array], Evaluation]] | None:
-        """Some slots, and a much cheaper way to evaluate any θ that differs from this one only in them."""
+    def shortcut(self) -> Shortcut | None:
         return None
+
+    def surrogate(self) -> Evaluator | None:
+        """Where the likelihood is only an estimate, a smooth function to maximise in its place: one EM step."""
+        return None
+
+
+Evaluator = Callable[[Array], Evaluation]
+
+
+class Shortcut(NamedTuple):
+    """Ways to evaluate any θ that agrees with an evaluated one in the `frozen` slots, without factorising again."""
+
+    frozen: Indices
+    quick: Evaluator  # whose derivatives hold only in the other slots
+    full: Evaluator
 
 
 class Factorisation(Evaluation):

@@ -14,7 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from fastgp._native.core import Program
-from fastgp.arrays import Array
+from fastgp.arrays import Array, Indices
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
 from fastgp.linalg.products import kron_apply
 
@@ -28,6 +28,9 @@ class Axis:
 
     def matrix(self, theta: Array) -> Array:
         return self.program.matrix(theta, self.points, self.points)
+
+    def tangents(self, theta: Array, vectors: Array) -> Array:
+        return self.program.tangents(theta, self.points, self.points, np.ascontiguousarray(vectors))
 
     def add_pullback(self, theta: Array, weights: Symmetric, gradient: Array) -> None:
         gradient[self.program.slots] += self.program.pullback(theta, self.points, self.points, weights.upper, True)
@@ -45,7 +48,16 @@ class Shifted(Protocol):
     def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
         """With Wⱼ = Cⱼ⁻¹ − Σ vⱼvⱼᵀ, add the pullback of Σ bⱼWⱼ through K. Return tr(K Cⱼ⁻¹) and tr Cⱼ⁻¹."""
 
-    def explained(self, X: Array) -> Array:
+    def tangents(self, vectors: Array) -> tuple[Indices, Array]:
+        """Some slots, and ∂K/∂slot times vectors (m, n), as (m, n, slots)."""
+
+    def inner_products(self, j: int, vectors: Array) -> Array:
+        """Vᵀ Cⱼ⁻¹ V for vectors (n, r)."""
+
+    def crosses(self, X: Array) -> list[Array]:
+        """k(x) for each row of X, as one (size, n*) Kronecker factor per axis."""
+
+    def explained(self, crosses: list[Array]) -> Array:
         """k(x)ᵀ Cⱼ⁻¹ k(x), (m, n*)."""
 
     def inverse_diagonals(self) -> Array:
@@ -99,11 +111,20 @@ class Factored:
         self.axis.add_pullback(self.theta, weights, gradient)
         return with_K, alone
 
-    def explained(self, X: Array) -> Array:
-        cross = self.axis.program.matrix(self.theta, self.axis.points, X)
-        found = np.empty((len(self.b), len(X)))
+    def tangents(self, vectors: Array) -> tuple[Indices, Array]:
+        return self.axis.program.slots, self.axis.tangents(self.theta, vectors.T).transpose(1, 0, 2)
+
+    def inner_products(self, j: int, vectors: Array) -> Array:
+        whitened = next(factor for run, factor in self.factors if j < run.stop).whiten(vectors)
+        return multiply(whitened.T, whitened)
+
+    def crosses(self, X: Array) -> list[Array]:
+        return [self.axis.program.matrix(self.theta, self.axis.points, X)]
+
+    def explained(self, crosses: list[Array]) -> Array:
+        found = np.empty((len(self.b), crosses[0].shape[1]))
         for run, factor in self.factors:
-            found[run] = factor.quadratic_forms(cross)
+            found[run] = factor.quadratic_forms(crosses[0])
         return found
 
     def inverse_diagonals(self) -> Array:
@@ -138,6 +159,12 @@ class Diagonal:
 
     def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
         return np.einsum("jn,n->j", self.reciprocals, self.eigenvalues), self.reciprocals.sum(axis=1)
+
+    def tangents(self, vectors: Array) -> tuple[Indices, Array]:
+        return np.empty(0, dtype=np.intp), np.empty((*vectors.shape, 0))
+
+    def inner_products(self, j: int, vectors: Array) -> Array:
+        return multiply(vectors.T, vectors * self.reciprocals[j, :, None])
 
 
 class Spectrum:
@@ -181,14 +208,28 @@ class Spectral(Diagonal):
             axis.add_pullback(self.spectrum.theta, weights, gradient)
         return super().differentiate(vectors, gradient)
 
-    def projections(self, X: Array) -> list[Array]:
-        """Uᵀk(x) as one (size, n*) factor per axis."""
+    def tangents(self, vectors: Array) -> tuple[Indices, Array]:
+        spectrum, found = self.spectrum, []
+        if len(spectrum.axes) == 1:
+            axis, U = spectrum.axes[0], spectrum.vectors[0]
+            return axis.program.slots, along(
+                U.T, axis.tangents(spectrum.theta, multiply(U, vectors.T)).transpose(1, 0, 2)
+            )
+        for i, (axis, U) in enumerate(zip(spectrum.axes, spectrum.vectors, strict=True)):
+            before, after = _outer([np.ones(len(vectors)), *spectrum.values[:i]]), _outer(spectrum.values[i + 1 :])
+            scaled = vectors.reshape(len(before), len(U), -1) * np.outer(before, after)[:, None]
+            # An axis of a grid has far fewer points than vectors along it, so rotate ∂K itself.
+            for change in axis.tangents(spectrum.theta, U).transpose(2, 0, 1):
+                found.append(along(multiply(U.T, change), scaled).reshape(vectors.shape))
+        return np.concatenate([axis.program.slots for axis in spectrum.axes]), np.stack(found, axis=2)
+
+    def crosses(self, X: Array) -> list[Array]:
         spectrum = self.spectrum
         crosses = [axis.program.matrix(spectrum.theta, axis.points, X) for axis in spectrum.axes]
         return [multiply(U.T, cross) for U, cross in zip(spectrum.vectors, crosses, strict=True)]
 
-    def explained(self, X: Array) -> Array:
-        return contract_axes(self.reciprocals, [projection**2 for projection in self.projections(X)])
+    def explained(self, crosses: list[Array]) -> Array:
+        return contract_axes(self.reciprocals, [cross**2 for cross in crosses])
 
     def inverse_diagonals(self) -> Array:
         return kron_apply([U**2 for U in self.spectrum.vectors], self.reciprocals[:, :, None])[:, :, 0]

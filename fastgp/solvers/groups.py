@@ -1,0 +1,107 @@
+"""Groups of outputs that nothing links, each solved on its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.data import Data
+from fastgp.model import Model
+from fastgp.solvers.protocol import Evaluation, Evaluator, Factorisation, Plan, Planner, Unsuitable
+
+
+class GroupsPlan(Plan):
+    def __init__(self, planner: Planner, model: Model, data: Data, budget: float) -> None:
+        super().__init__(model, data)
+        self.groups = model.groups()
+        if len(self.groups) == 1:
+            raise Unsuitable("all outputs are linked")
+        self.parts = [planner(model.restricted(group), data.outputs(group), budget) for group in self.groups]
+        self.name = f"{' and '.join(sorted({part.name for part in self.parts}))}, in {len(self.parts)} groups"
+        self.exact = all(part.exact for part in self.parts)
+        self.flops, self.memory = sum(part.flops for part in self.parts), sum(part.memory for part in self.parts)
+
+    def factor(self, theta: Array) -> Factorisation:
+        return Groups(self, [part.factor(theta) for part in self.parts])
+
+
+class Groups(Factorisation):
+    plan: GroupsPlan
+
+    def __init__(self, plan: GroupsPlan, parts: list) -> None:
+        super().__init__(plan, parts[0].theta)
+        self.parts, self.jitter = parts, max(part.jitter for part in parts)
+
+    def _each(self) -> Iterator[tuple[Indices, Factorisation]]:
+        return zip(map(np.array, self.plan.groups), self.parts, strict=True)
+
+    def _side_by_side(self, compute: Callable[[Indices, Factorisation], Array], axis: int) -> Array:
+        joined = np.concatenate([compute(group, part) for group, part in self._each()], axis)
+        return joined.take(np.argsort(np.concatenate(self.plan.groups)), axis)
+
+    def _block_diagonals(self, count: int, compute: Callable[[Factorisation], Array]) -> Array:
+        found = np.zeros((count, self.model.m, self.model.m))
+        for group, part in self._each():
+            found[:, group[:, None], group] = compute(part)
+        return found
+
+    @cached_property
+    def log_likelihood(self) -> float:  # type: ignore[override]
+        return sum(part.log_likelihood for part in self.parts)
+
+    @property
+    def converged(self) -> bool:  # type: ignore[override]
+        return all(part.converged for part in self.parts)
+
+    @cached_property
+    def alpha(self) -> Array:  # type: ignore[override]
+        return self._side_by_side(lambda group, part: part.alpha, 0)
+
+    def solve(self, vectors: Array) -> Array:
+        return self._side_by_side(lambda group, part: part.solve(vectors[group]), 0)
+
+    def gradient(self) -> Array:
+        return np.sum([part.gradient() for part in self.parts], axis=0)
+
+    def covariance_gradient(self) -> Array:
+        return np.sum([part.covariance_gradient() for part in self.parts], axis=0)
+
+    def curvature(self, directions: Array) -> Array:
+        total = np.zeros((directions.shape[1],) * 2)
+        for part in self.parts:
+            slots = np.concatenate([part.model.program.slots, part.model.linear_slots.ravel()])
+            if len(own := np.flatnonzero(directions[slots].any(axis=0))):
+                total[np.ix_(own, own)] += part.curvature(directions[:, own])
+        return total
+
+    def surrogate(self) -> Evaluator | None:
+        surrogates: list[Callable[[Array], Evaluation] | None] = [part.surrogate() for part in self.parts]
+        if not any(surrogates):
+            return None
+        plan, pairs = self.plan, list(zip(surrogates, self.plan.parts, strict=True))
+        return lambda theta: Groups(plan, [(surrogate or part.factor)(theta) for surrogate, part in pairs])
+
+    def precision_blocks(self) -> Array:
+        return self._block_diagonals(self.data.n, lambda part: part.precision_blocks())
+
+    def mean(self, X: Array) -> Array:
+        return self._side_by_side(lambda group, part: part.mean(X), 1)
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        mean, variance = np.empty((2, len(X), self.model.m))
+        for group, part in self._each():
+            mean[:, group], variance[:, group] = part.moments(X)
+        return mean, variance
+
+    def output_covariance(self, X: Array) -> Array:
+        return self._block_diagonals(len(X), lambda part: part.output_covariance(X))
+
+    def covariance(self, X: Array, Z: Array) -> Array:
+        found = np.zeros((self.model.m, self.model.m, len(X), len(Z)))
+        for group, part in self._each():
+            own = part.covariance(X, Z).reshape(len(group), len(X), len(group), len(Z))
+            found[group[:, None], group] = own.transpose(0, 2, 1, 3)
+        return found.transpose(0, 2, 1, 3).reshape(self.model.m * len(X), -1)
