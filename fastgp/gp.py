@@ -6,6 +6,7 @@ import warnings
 from dataclasses import fields
 from typing import Any
 
+from fastgp.binding import bind
 from fastgp.data import Data, prepare
 from fastgp.fitting.default import fit_prior
 from fastgp.fitting.search import Options
@@ -48,7 +49,8 @@ class GP(Prior):
         return Posterior(self, data, report, factorisation)
 
     def _for_likelihood(self, X: Any, Y: Any, y_var: Any) -> Factorisation:
-        return self.factorise(prepare(X, Y, y_var), "exact" if self.solver == "auto" else self.solver)
+        data = prepare(X, Y, y_var)
+        return bind(self, data).factorise(data, "exact" if self.solver == "auto" else self.solver)
 
     def log_likelihood(self, X: Any, Y: Any, y_var: Any = None) -> float:
         """The log marginal likelihood, 2π term included. It is exact unless the solver is named otherwise."""
@@ -62,7 +64,8 @@ class GP(Prior):
     def condition(self, X: Any, Y: Any, y_var: Any = None) -> Posterior:
         """The posterior at exactly these parameters."""
         data = prepare(X, Y, y_var).owned()
-        return self.posterior(data, None, self.factorise(data))
+        gp = bind(self, data)
+        return gp.posterior(data, None, gp.factorise(data))
 
     def fit(
         self,
@@ -88,7 +91,9 @@ class GP(Prior):
         """
         data = prepare(X, Y, y_var).owned()
         with Progress(progress) as counter:
-            fitted = fit_prior(self, data, Options(counter, seed, restarts, starts, objective, priors, tolerance))
+            fitted = fit_prior(
+                bind(self, data), data, Options(counter, seed, restarts, starts, objective, priors, tolerance)
+            )
         if not fitted.report.converged:
             warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
         return fitted.prior.posterior(data, fitted.report, fitted.factorisation)
