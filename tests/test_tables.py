@@ -1,0 +1,183 @@
+import datetime as dt
+import decimal
+
+import numpy as np
+import pytest
+from contract import assert_close
+
+import fastgp
+from fastgp import GP, means
+from fastgp import kernels as k
+
+pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
+
+N = 40
+START = dt.datetime(2024, 3, 1)
+
+
+@pytest.fixture(params=[pd.DataFrame, pl.DataFrame, pa.table, dict], ids=["pandas", "polars", "pyarrow", "dict"])
+def table(request):
+    return request.param
+
+
+@pytest.fixture
+def inputs(rng):
+    return {
+        "size": rng.normal(size=N),
+        "soil": rng.choice(["sand", "clay", "loam"], N).tolist(),
+        "wet": rng.random(N) < 0.5,
+        "when": [START + dt.timedelta(hours=12 * i) for i in range(N)],
+    }
+
+
+@pytest.fixture
+def outputs(inputs, rng):
+    base = np.sin(inputs["size"]) + 2.0 * (np.array(inputs["soil"]) == "loam")
+    return {"a": base + 0.05 * rng.normal(size=N), "b": inputs["wet"] - base + 0.05 * rng.normal(size=N)}
+
+
+MODEL = GP(k.ICM(k.SE([1.0, 0.8, 2.0, 9.0]), [[1, 0.5], [0.5, 2]]), noise=0.1)
+
+
+def one_hot(inputs):
+    """Under SE, this is the same model as Categorical on codes."""
+    soil = np.array(inputs["soil"])[:, None] == ["clay", "loam", "sand", "peat"]
+    days = [(time - START) / dt.timedelta(days=9) for time in inputs["when"]]
+    return np.column_stack([inputs["size"], soil / (0.8 * np.sqrt(2)), inputs["wet"] / 2, days])
+
+
+def test_a_table_equals_its_encoding_whatever_the_order_and_with_new_categories(table, inputs, outputs):
+    new = inputs | {"soil": ["peat"] * 5 + inputs["soil"][5:], "size": inputs["size"] + 0.3}
+    plain = GP(k.ICM(k.SE(1.0), MODEL.kernel.B), noise=0.1).condition(
+        one_hot(inputs), np.transpose([*outputs.values()])
+    )
+    post = MODEL.condition(table(inputs), table(outputs))
+    found = post.predict(table(dict(reversed(new.items())) | {"note": [None] * N}))
+    assert_close(post.log_likelihood, plain.log_likelihood)
+    assert_close(found.mean, plain.mean(one_hot(new)))
+    assert_close(found.std, plain.predict(one_hot(new)).std)
+    assert post.data.categorical_columns == (1,)
+
+
+def test_a_default_fit_uses_the_categories(table, inputs, outputs):
+    post = fastgp.fit(table(inputs), outputs["a"])
+    assert set(post.selected_inputs()) == {0, 1}
+    assert np.abs(post.loo().mean - outputs["a"]).mean() < 0.1
+
+
+def test_columns_and_outputs_by_name(inputs, outputs):
+    def model(size, soil, a, b):
+        first = k.ICM(k.SE(1.0, columns=size) * k.Categorical(0.7, columns=[soil]), [[1.0]], outputs=b)
+        return GP(first + k.ICM(k.Matern32(2.0, columns=[size]), [[2.0]], outputs=[a]), noise=0.1)
+
+    assert model("size", "soil", "a", "b").log_likelihood(inputs, outputs) == model(0, 1, 0, 1).log_likelihood(
+        inputs, outputs
+    )
+    with pytest.raises(ValueError, match="columns has 'sise' but X has the columns 'size', 'soil'"):
+        model("sise", "soil", "a", "b").condition(inputs, outputs)
+
+
+def test_a_warm_start_keeps_its_shape(inputs, outputs):
+    post = GP(k.Matern32()).fit(inputs, outputs["a"])
+    assert list(post.gp.fit(inputs, outputs["a"]).gp.parameters) == list(post.gp.parameters)
+
+
+def test_codes_are_never_read_as_numbers(inputs, outputs):
+    with pytest.raises(ValueError, match="Linear cannot read the categories in column 'soil'"):
+        GP(k.SE(), mean=means.Linear()).fit(inputs, outputs["a"])
+
+
+def test_outputs_are_matched_by_name(table, inputs, outputs):
+    known = {"a": np.full(N, 0.1), "b": np.full(N, 0.7)}
+    post = MODEL.condition(inputs, outputs, table(dict(reversed(known.items()))))
+    assert post.data.y_var[0].tolist() == [0.1, 0.7]
+    by_position = post.predict(inputs, given=np.column_stack([np.full(N, np.nan), outputs["b"]]))
+    assert_close(post.predict(inputs, given=table({"b": outputs["b"]})).mean, by_position.mean)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"size": [1.0, 2.0, None] + [0.0] * (N - 3)}, ValueError, "NaN in column 'size', first at row 2"),
+        ({"soil": ["clay", None] + ["sand"] * (N - 2)}, ValueError, "column 'soil', first at row 1"),
+        ({"when": [None] + [START] * (N - 1)}, ValueError, "column 'when', first at row 0"),
+        ({"size": ["big"] * N}, TypeError, "text values in column 'size'; expected number"),
+        ({"when": np.zeros(N)}, TypeError, "number values in column 'when'; expected datetime"),
+        ({"when": [START.replace(tzinfo=dt.timezone.utc)] * N}, TypeError, "zoned datetime values in column 'when'"),
+        ({"size": [[1.0, 2.0]] * N}, TypeError, "column 'size'"),
+    ],
+)
+def test_errors_name_the_column(table, inputs, outputs, change, error, message):
+    with pytest.raises(error, match=message):
+        MODEL.condition(inputs, outputs).predict(table(inputs | change))
+
+
+def test_missing_columns_and_outputs(table, inputs, outputs):
+    with pytest.raises(ValueError, match="X lacks the columns 'soil', 'when'"):
+        MODEL.condition(inputs, outputs).mean(table({"size": [1.0], "wet": [True]}))
+    with pytest.raises(ValueError, match="no observed value in column 'b'"):
+        MODEL.condition(inputs, table(outputs | {"b": [None] * N}))
+    assert MODEL.condition(inputs, table(outputs | {"b": [None] + [1] * (N - 1)})).data.count == 2 * N - 1
+
+
+DAYS = np.array(["2024-03-01", "2024-03-02", "2024-03-05"], dtype="datetime64[D]")
+NUMBERS = [19783.0, 19784.0, 19787.0]
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        DAYS,
+        DAYS.astype("datetime64[ns]"),
+        DAYS.tolist(),
+        DAYS - np.datetime64("1970-01-01"),
+        pd.DatetimeIndex(DAYS),
+        pd.Series(DAYS).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        pd.Series(DAYS.tolist(), dtype="date32[pyarrow]"),
+        pl.Series(DAYS),
+        pl.Series(DAYS).cast(pl.Datetime).dt.replace_time_zone("UTC").dt.convert_time_zone("Asia/Tokyo"),
+        pl.LazyFrame({"t": DAYS}),
+        pd.DataFrame({0: pd.array(NUMBERS, dtype="Int64")}),
+        pd.Series(pd.Categorical(NUMBERS)),
+        pl.Series([decimal.Decimal(value) for value in NUMBERS]),
+        np.rec.fromarrays([NUMBERS], names="t"),
+    ],
+)
+def test_every_kind_of_column(X):
+    post = GP(k.SE(1.0), noise=1e-9).condition(X, pd.Series([1.0, 3.0, 2.0]))
+    assert post.data.X[:, 0].tolist() == NUMBERS
+    assert_close(post.mean(X), [1, 3, 2], 1e-6)
+
+
+def test_categorical_types_agree():
+    words, gp = ["b", "a", "c", "a"], GP(k.Categorical(1.0), noise=0.1)
+    kinds = [
+        pd.Categorical(words, ["c", "z", "b", "a"]),
+        pd.array(words, dtype="string"),
+        np.array(words, dtype=object),
+    ]
+    kinds = [*map(pd.Series, kinds), pl.Series(words, dtype=pl.Categorical), pl.Series(words, dtype=pl.Enum([*"cba"]))]
+    expected = gp.condition([1, 0, 2, 0], range(4)).mean([1, 0, 2, 0])
+    for first, second in zip(kinds, [*kinds[1:], words], strict=True):
+        assert_close(gp.condition(first, range(4)).mean(second), expected)
+
+
+def test_bad_tables():
+    with pytest.raises(TypeError, match="int and str in column 'a'"):
+        fastgp.fit(pd.DataFrame({"a": [1, "x"]}), [1, 2])
+    with pytest.raises(ValueError, match="columns of equal length"):
+        fastgp.fit({"a": [1, 2], "b": [1]}, [1, 2])
+    with pytest.raises(ValueError, match="'a'"):
+        fastgp.fit(pd.DataFrame([[1, 2]], columns=["a", "a"]), [1])
+
+
+def test_to_frame(inputs, outputs):
+    X = pd.DataFrame(inputs, index=np.arange(N)[::-1] + 100)
+    prediction = MODEL.condition(X, outputs).predict(X)
+    frame = prediction.to_frame()
+    assert list(frame) == ["a_mean", "a_std", "a_latent_std", "b_mean", "b_std", "b_latent_std"]
+    assert frame.index.equals(X.index)
+    assert_close(frame["b_std"].to_numpy(), prediction.std[:, 1], 0)
+    assert isinstance(MODEL.condition(X, outputs).predict(pl.DataFrame(inputs)).to_frame(), pl.DataFrame)
+    unnamed = GP(k.SE(1.0), noise=0.1).condition([0, 1], [1, 2]).predict([0.5])
+    assert unnamed.to_frame("polars").columns == ["mean", "std", "latent_std"]
