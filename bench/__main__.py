@@ -64,8 +64,8 @@ def main() -> int:
     if unknown := set(options.suites).difference(names):
         parser.error(f"there is no suite {unknown.pop()!r}; expected some of {', '.join(names)}")
 
-    installed = {distribution.name for distribution in distributions()}
-    print(environment(name for name in PEERS if name in installed), flush=True)
+    installed = {distribution.name.lower() for distribution in distributions()}
+    print(environment(name for name in PEERS if name.lower() in installed), flush=True)
     records = [record for name in options.suites or names for record in run_suite(f"bench.{name}", options)]
     if options.json:
         options.json.write_text(json.dumps(records, indent=1, default=float))
