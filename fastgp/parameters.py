@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -137,7 +136,7 @@ class Component:
 
     def replace(self: Self, **changes: Any) -> Self:
         """A copy with some fields changed. A plain value keeps its parameter's rule."""
-        changed = copy.copy(self)
+        changed = self.recast(type(self))
         changed._assign(changes)
         return changed
 
@@ -175,13 +174,33 @@ class Component:
         known = self.parameters
         if unknown := [path for path in values if path not in known]:
             raise ValueError(f"there is no parameter {unknown[0]!r}; expected some of {list(known)}")
-        return self._with_paths(values, "")
+        return self._with_paths(values, "", Component.replace)
 
-    def _with_paths(self: Self, values: Mapping[str, Any], prefix: str) -> Self:
-        children = {name: child._with_paths(values, f"{prefix}{name}.") for name, child in self.children()}
+    def with_learned(self: Self, values: Mapping[str, Any]) -> Self:
+        """`with_parameters` for values that a fit has made, which need no checks."""
+        return self._with_paths(values, "", Component._trusting)
+
+    def _with_paths(self: Self, values: Mapping[str, Any], prefix: str, change: Callable[..., Any]) -> Self:
+        children = {name: child._with_paths(values, f"{prefix}{name}.", change) for name, child in self.children()}
         own = {name: values[prefix + name] for name in self.own_parameters() if prefix + name in values}
         changed = self.with_children(children) if children else self
-        return changed.replace(**own) if own else changed
+        return change(changed, **own) if own else changed
+
+    def _trusting(self: Self, **values: Any) -> Self:
+        changed = self.recast(type(self))
+        for name, value in values.items():
+            if isinstance(value, Parameter):
+                changed.__dict__["_rules"], value = {**changed.own_rules, name: value}, value.value
+            if (rule := changed.own_rules.get(name)) and rule.bounds is not None:
+                value = np.clip(value, *rule.limits)  # a bound comes back from its logarithm a little off
+            changed.__dict__[name] = read_only(value.copy()) if getattr(value, "ndim", 0) else float(value)
+        return changed
+
+    def recast(self, kind: type[Self]) -> Self:
+        """A copy as a class with the same fields."""
+        twin = object.__new__(kind)
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     def arguments(self) -> dict[str, Any]:
         """The keywords that build this component again, rules included."""

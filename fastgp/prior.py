@@ -64,16 +64,18 @@ class Prior(Component):
         _refuse_contradictions(theta[model.noise].diagonal(), data)
         return model, theta
 
-    def guess(self, data: Data) -> Guesses:
+    def scales(self, data: Data) -> Scales:
+        return Scales.of(data, self.mean if self.is_fixed("mean") else None)
+
+    def guess(self, scales: Scales) -> Guesses:
         """How to search for each parameter."""
-        scales = Scales.of(data, self.mean if self.is_fixed("mean") else None)
         noise_axes = (
-            2 if isinstance(self.noise, str) else int(data.m > 1) if self.noise is None else np.ndim(self.noise)
+            2 if isinstance(self.noise, str) else int(scales.m > 1) if self.noise is None else np.ndim(self.noise)
         )
         guesses = nested("kernel", self.kernel.guess(scales)) | {"noise": scales.noise(noise_axes)}
         if isinstance(self.mean, Mean):
             return guesses | nested("mean", self.mean.guess(scales))
-        return guesses | {"mean": scales.level(is_shared(self.mean, 0, data.m))}
+        return guesses | {"mean": scales.level(is_shared(self.mean, 0, scales.m))}
 
 
 def _noise_slots(scope: Scope) -> Indices:

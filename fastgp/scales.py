@@ -36,7 +36,7 @@ class Guess:
     limits: tuple[Any, Any] = (-np.inf, np.inf)
     origin: Any = 0.0
     held: Any = False  # where the data cannot determine the value, which then stays at its start
-    role: str = ""  # "length", "signal" or "noise", for restarts to aim at
+    role: str = ""  # "length", "signal", "noise" or "ratio", for restarts to aim at
 
     def kept(self) -> Guess:
         return replace(self, held=True)
@@ -163,7 +163,7 @@ class Scales:
 
     def ratio(self, start: Any = 1.0, most: float = 1e4) -> Guess:
         """A positive number without units."""
-        return Guess(start, start, width=2.0, limits=(-9, np.log(most / np.asarray(start))))
+        return Guess(start, start, width=2.0, limits=(-9, np.log(most / np.asarray(start))), role="ratio")
 
     def variance(self) -> Guess:
         unit = float(np.mean(self.y_variance)) if self.size == "output" else 1.0

@@ -149,7 +149,10 @@ class Coordinates:
         u[self.is_log] = np.log(np.maximum(u[self.is_log], 1e-300))
         for block in self.blocks:
             u[block.where] = block.locate(theta)
-        return np.clip(u, self.lower, self.upper)
+        return self.clipped(u)
+
+    def clipped(self, u: Array) -> Array:
+        return np.minimum(np.maximum(u, self.lower), self.upper)
 
     def pull(self, u: Array, theta: Array, gradient: Array) -> Array:
         """A gradient in θ as one in u."""

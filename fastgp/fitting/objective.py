@@ -39,17 +39,22 @@ class Point:
         self.objective, self.u, self.evaluation, self.theta = objective, u, evaluation, evaluation.theta
         penalty, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
         self.value = penalty - evaluation.log_likelihood
+        self._gradient: Array | None = None
+        self._curvature: Array | None = None
 
     def gradient(self) -> Array:
         """In the free coordinates."""
-        pulled = self.objective.coordinates.pull(self.u, self.theta, self.evaluation.gradient())
-        return (self._prior_slope - pulled)[self.objective.free]
+        if self._gradient is None:
+            pulled = self.objective.coordinates.pull(self.u, self.theta, self.evaluation.gradient())
+            self._gradient = (self._prior_slope - pulled)[self.objective.free]
+        return self._gradient
 
     def curvature(self) -> Array:
-        free = self.objective.free
-        curvature = self.evaluation.curvature(self.objective.coordinates.directions(self.u, self.theta)[:, free])
-        np.einsum("ii->i", curvature)[:] += self._prior_bend[free]
-        return curvature
+        if self._curvature is None:
+            free, directions = self.objective.free, self.objective.coordinates.directions(self.u, self.theta)
+            self._curvature = self.evaluation.curvature(directions[:, free])
+            np.einsum("ii->i", self._curvature)[:] += self._prior_bend[free]
+        return self._curvature
 
 
 @dataclass(frozen=True)
@@ -57,3 +62,4 @@ class Outcome:
     point: Point
     converged: bool
     reason: str
+    promised: float = math.inf  # nats, by one more step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,12 +10,17 @@ import numpy as np
 from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
 
-MOST_EVALUATIONS = 2000
 WINDOW = 10  # iterations over which progress is judged
 
 
-def minimise(point: Point, tolerance: float, polish: Callable[[Point], Point] | None = None) -> Outcome:
-    """Stop when WINDOW iterations together gain less than WINDOW · `tolerance` nats."""
+def minimise(
+    point: Point,
+    tolerance: float,
+    rival: float = math.inf,
+    polish: Callable[[Point], Point] | None = None,
+    most_steps: int = 200,
+) -> Outcome:
+    """As `trust_region.minimise`, but a step is a window of iterations, judged by its gain per iteration."""
     from scipy.optimize import Bounds, minimize
 
     objective, free = point.objective, point.objective.free
@@ -33,7 +39,8 @@ def minimise(point: Point, tolerance: float, polish: Callable[[Point], Point] | 
         return trial.value, gradient
 
     def has_settled() -> bool:
-        return len(history) > WINDOW and history[-WINDOW - 1] - history[-1] < WINDOW * tolerance
+        gain = history[-WINDOW - 1] - history[-1] if len(history) > WINDOW else math.inf
+        return gain < WINDOW * tolerance or history[-1] - WINDOW * gain > rival
 
     def watch(intermediate_result: object) -> None:
         history.append(best.value)
@@ -41,13 +48,13 @@ def minimise(point: Point, tolerance: float, polish: Callable[[Point], Point] | 
             raise StopIteration
 
     bounds = Bounds(objective.coordinates.lower[free], objective.coordinates.upper[free])
-    options = {"maxfun": MOST_EVALUATIONS, "maxcor": 30, "ftol": 1e-12}
+    options = {"maxfun": WINDOW * most_steps, "maxcor": 30, "ftol": 1e-12}
     result = minimize(
         value_and_gradient, best.u[free], jac=True, method="L-BFGS-B", bounds=bounds, callback=watch, options=options
     )
     if has_settled() or result.success:
         return Outcome(best, True, f"steps gained under {tolerance:.2g} nats each")
     reason = (
-        f"it reached the limit of {MOST_EVALUATIONS} evaluations" if result.status == 1 else "the line search failed"
+        f"it reached the limit of {WINDOW * most_steps} evaluations" if result.status == 1 else "the line search failed"
     )
     return Outcome(best, False, reason)

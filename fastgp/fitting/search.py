@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Generic
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data import Data
 from fastgp.fitting.coordinates import Coordinates
-from fastgp.fitting.objective import Objective, Outcome
+from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
+from fastgp.fitting.restarts import DISTRIBUTIONS, drawn_starts, rescues
+from fastgp.parallel import spread, worker_count
 from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
 from fastgp.progress import Progress
 from fastgp.report import Report
-from fastgp.solvers.choice import choose
-from fastgp.solvers.protocol import Factorisation
+from fastgp.solvers.choice import choose, for_fitting
+from fastgp.solvers.dense import DensePlan
+from fastgp.solvers.leave_one_out import LeaveOneOut
+from fastgp.solvers.protocol import Factorisation, Plan
+
+TOLERANCE = 0.01  # nats
+CLEAR_GAIN = 0.5  # nats by which another optimum must be better to replace one
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,15 @@ class Options:
     priors: bool = True
     tolerance: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, allowed in (("starts", list(DISTRIBUTIONS)), ("objective", ["evidence", "loo"])):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} is {getattr(self, name)!r}; expected one of {allowed}")
+        if not isinstance(self.restarts, int | np.integer) or self.restarts < 0:
+            raise ValueError(f"restarts is {self.restarts!r}; expected a whole number from 0 up")
+        if self.tolerance is not None and not self.tolerance > 0:
+            raise ValueError(f"tolerance is {self.tolerance!r}; expected a positive number of nats")
+
 
 @dataclass(frozen=True)
 class Fitted(Generic[AnyPrior]):
@@ -37,14 +58,19 @@ class Fitted(Generic[AnyPrior]):
     score: float  # the log likelihood plus the log prior
     factorisation: Factorisation | None = None  # at the final parameters, if it is the one `condition` would make
 
+    def noting(self, *choices: str) -> Fitted[AnyPrior]:
+        return replace(self, report=replace(self.report, choices=(*self.report.choices, *choices)))
+
 
 class Search(Generic[AnyPrior]):
     """A prior whose unset parameters have starts from the data, and the coordinates in which to move them."""
 
     def __init__(self, prior: AnyPrior, data: Data, options: Options) -> None:
         prior = prior.for_outputs(data.m)
-        prior = prior.replace(kernel=prior.kernel.for_fitting(data.m))
-        self.data, self.options, self.guesses = data, options, prior.guess(data)
+        if (kernel := prior.kernel.for_fitting(data.m)) is not prior.kernel:
+            prior = prior.replace(kernel=kernel)
+        self.data, self.options, self.scales = data, options, prior.scales(data)
+        self.guesses = prior.guess(self.scales)
         starts, rules = {}, {}
         for prefix, part in prior.walk():
             for name in part.own_parameters():
@@ -53,35 +79,102 @@ class Search(Generic[AnyPrior]):
                     rule = starts[path] = _started(rule, self.guesses[path].start)
                 if rule is not None:
                     rules[path] = rule if options.priors or rule.prior != "default" else Parameter(bounds=rule.bounds)
-        self.prior = prior.with_parameters(starts)
+        self.prior = prior.with_learned(starts)
         self.model, theta = self.prior.lower(data)
         self.coordinates = Coordinates(self.model.layout, theta, self.guesses, rules)
         self.start = self.coordinates.locate(theta)
+        self.was_started_by_user = any(path not in starts for path in self.coordinates.spans)
+        # Plain maximum likelihood gets compared with other tools' digits, and on few values steps are cheap.
+        is_plain = not self.coordinates.precision.any()
+        self.tolerance = options.tolerance or (min(TOLERANCE, 1e-9 * data.count**2) if is_plain else TOLERANCE)
+
+    def variant(self, prior: AnyPrior) -> Search[AnyPrior]:
+        """The same search for a prior with the same parameters."""
+        other = copy.copy(self)
+        other.__dict__.pop("plan", None)
+        other.prior, other.model = prior, prior.lower(self.data)[0]
+        return other
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        """None where the data is too large for anything but the approximate solvers' own way of fitting."""
+        if self.options.objective == "loo":
+            return DensePlan(self.model, self.data)
+        return for_fitting(self.model, self.data, self.prior.solver, self.prior.max_memory)
+
+    def at(self, u: Array) -> Point | None:
+        plan = self.plan or choose(self.model, self.data, self.prior.solver, self.prior.max_memory)
+        evaluate: Callable[..., Any] = plan.factor
+        if self.options.objective == "loo":
+            evaluate = partial(LeaveOneOut, plan, self.prior.max_memory)
+        return Objective(self.coordinates, evaluate, self.options.progress).at(u)
+
+    def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
+        """None if the likelihood cannot be evaluated there."""
+        start = [self.at(u)]  # popped, so that its factorisation can be freed after the first step
+        return start[0] and descend(start.pop(), tolerance, rival)
+
+    @cached_property
+    def start_from_data(self) -> Array:
+        if not self.was_started_by_user:
+            return self.start
+        layout, theta = self.model.layout, self.coordinates.base.copy()
+        for path in self.coordinates.spans:
+            theta[layout.slots[path]] = np.broadcast_to(self.guesses[path].start, layout.shapes[path]).ravel()
+        return self.coordinates.locate(theta)
+
+    def best(self, tolerance: float) -> Outcome:
+        """The best optimum from the start, from any rescues that it calls for, and from the restarts."""
+        best = self.descend_from(self.start, tolerance) or self.descend_from(self.start_from_data, tolerance)
+        if best is None:
+            raise ValueError(f"the likelihood is not finite at the starting parameters of {self.prior!r}")
+        if isinstance(best.point.evaluation, Factorisation):
+            for u in rescues(best.point.evaluation, self.coordinates, self.start_from_data, self.scales.spread):
+                if u is not self.start:
+                    best = better(best, self.descend_from(u, tolerance, best.point.value))
+        if self.options.restarts:
+            best = better(best, self._restarted(tolerance), margin=0.0)
+        return best
+
+    def _restarted(self, tolerance: float) -> Outcome | None:
+        options = self.options
+        starts = drawn_starts(
+            options.starts, options.restarts, options.seed, self.coordinates, self.start_from_data, self.scales.spread
+        )
+        away = Search(self.prior, self.data, replace(options, progress=Progress(False))) if worker_count() > 1 else self
+        before = options.progress.count
+        ends = spread(partial(_restart, away, tolerance), starts)
+        options.progress.step(before + sum(count for _, _, count in ends) - options.progress.count)
+        return self.descend_from(min(ends, key=lambda end: end[0])[1], tolerance)
 
     def fitted(self, outcome: Outcome) -> Fitted[AnyPrior]:
-        point = outcome.point
-        prior = self.prior.with_parameters(self.model.layout.unpack(point.theta))
-        report = Report(
-            outcome.converged, outcome.reason, self.options.progress.count, self.coordinates.at_bounds(point.u)
-        )
-        kept = point.evaluation if isinstance(point.evaluation, Factorisation) else None
-        return Fitted(prior, report, -point.value, kept)
+        point, count = outcome.point, self.options.progress.count
+        prior = self.prior.with_learned(self.model.layout.unpack(point.theta))
+        report = Report(outcome.converged, outcome.reason, count, self.coordinates.at_bounds(point.u))
+        evaluation = point.evaluation
+        is_final = isinstance(evaluation, Factorisation) and (evaluation.plan.exact or prior.solver != "auto")
+        return Fitted(prior, report, -point.value, evaluation if is_final else None)  # type: ignore[arg-type]
+
+
+def better(incumbent: Outcome, challenger: Outcome | None, margin: float = CLEAR_GAIN) -> Outcome:
+    return challenger if challenger and challenger.point.value < incumbent.point.value - margin else incumbent
+
+
+def _restart(search: Search[Any], tolerance: float, u: Array) -> tuple[float, Array, int]:
+    """The value and the place reached, and the evaluations spent. No factorisation leaves a worker."""
+    before, outcome = search.options.progress.count, search.descend_from(u, tolerance)
+    spent = search.options.progress.count - before
+    return (outcome.point.value, outcome.point.u, spent) if outcome else (math.inf, u, spent)
 
 
 def _started(rule: Parameter | None, start: Any) -> Parameter:
     """An unset parameter gets the default prior, and keeps it in later fits."""
     if rule is None:
         return Parameter(start, prior="default")
-    return Parameter(
-        start if rule.bounds is None else np.clip(start, *rule.limits), rule.bounds, rule.prior or "default"
-    )
+    start = start if rule.bounds is None else np.clip(start, *rule.limits)
+    return Parameter(start, rule.bounds, rule.prior or "default")
 
 
 def fit_model(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     search = Search(prior, data, options)
-    plan = choose(search.model, data, prior.solver, prior.max_memory)
-    objective = Objective(search.coordinates, plan.factor, options.progress)
-    start = objective.at(search.start)
-    if start is None:
-        raise ValueError("the likelihood is not finite at the starting parameters")
-    return search.fitted(descend(start, options.tolerance or 0.01))
+    return search.fitted(search.best(search.tolerance))

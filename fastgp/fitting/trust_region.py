@@ -12,11 +12,13 @@ from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
 from fastgp.linalg import Cholesky, Symmetric
 
-MOST_STEPS = 200
 SMALLEST_RADIUS = 1e-5
 LONGEST_MOVE = 3.0  # of any one coordinate in one step
 SECANT_GAIN = 10.0  # nats; after a step that gains less, the optimum is near enough for secants to be trusted
 SECANTS = 4
+OPTIMISM = 2.0  # how many times the promised gain a descent might still make
+
+Minimiser = Callable[..., Outcome]
 
 
 def damped_step(gradient: Array, curvature: Array, radius: float) -> tuple[Array, bool]:
@@ -64,14 +66,23 @@ def with_secants(curvature: Array, secants: deque[tuple[Array, Array]]) -> Array
     return curvature
 
 
-def minimise(point: Point, tolerance: float, polish: Callable[[Point], Point] | None = None) -> Outcome:
-    """Stop when a full step promises less than `tolerance` nats. `polish` may improve each trial point."""
+def minimise(
+    point: Point,
+    tolerance: float,
+    rival: float = math.inf,
+    polish: Callable[[Point], Point] | None = None,
+    most_steps: int = 300,
+) -> Outcome:
+    """Stop when a step promises less than `tolerance` nats, or far too little to get below `rival`.
+
+    `polish` may improve each trial point before it is judged.
+    """
     objective = point.objective
     free, lower, upper = objective.free, objective.coordinates.lower, objective.coordinates.upper
     gradient, curvature = point.gradient(), point.curvature()
     radius = math.sqrt(len(gradient))
     secants: deque[tuple[Array, Array]] = deque(maxlen=SECANTS)
-    for _ in range(MOST_STEPS):
+    for _ in range(most_steps):
         if not math.isfinite(gradient.sum() + curvature.sum()):
             return Outcome(point, False, "the gradient was not finite")
         low, high = (
@@ -81,10 +92,12 @@ def minimise(point: Point, tolerance: float, polish: Callable[[Point], Point] | 
         step, inside = bounded_step(gradient, curvature, radius, low, high)
         promised = -float(np.dot(step, gradient + 0.5 * (curvature @ step)))
         if 0 <= promised < tolerance * (1 if inside else min(1, radius)):
-            return Outcome(point, True, f"no step promised {tolerance:.2g} nats")
+            return Outcome(point, True, "no step promised a gain above the tolerance", promised if inside else math.inf)
+        if promised > 0 and point.value - OPTIMISM * promised * (1 if inside else 2) > rival:
+            return Outcome(point, False, "another model was clearly better")
         u = point.u.copy()
         u[free] += step
-        trial = objective.at(np.minimum(np.maximum(u, lower), upper)) if promised > 0 else None
+        trial = objective.at(objective.coordinates.clipped(u)) if promised > 0 else None
         trial = polish(trial) if polish and trial else trial
         gained = point.value - trial.value if trial else -math.inf
         length = math.sqrt(np.dot(step, step))
@@ -102,4 +115,4 @@ def minimise(point: Point, tolerance: float, polish: Callable[[Point], Point] | 
         elif radius < SMALLEST_RADIUS or abs(promised) < tolerance:
             return Outcome(point, abs(promised) < tolerance, "no smaller step improved the likelihood")
         del trial  # so that at most two factorisations are alive
-    return Outcome(point, False, f"it reached the limit of {MOST_STEPS} steps")
+    return Outcome(point, False, f"it reached the limit of {most_steps} steps")

@@ -70,6 +70,11 @@ def structured(model: Model, data: Data, budget: float, most_flops: float) -> Pl
     return None
 
 
+def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan | None:
+    """The plan for the optimiser to evaluate again and again, or None if only an approximation is practical."""
+    return structured(model, data, budget, EXACT_FIT) if solver == "auto" else choose(model, data, solver, budget)
+
+
 def choose(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan:
     """The plan that a posterior rests on. It fits in memory."""
     if solver == "auto":

@@ -57,6 +57,7 @@ class Evaluation(ABC):
 
     theta: Array
     log_likelihood: float
+    has_curvature = True
 
     @abstractmethod
     def gradient(self) -> Array:

@@ -1,0 +1,53 @@
+"""Choosing the Matérn smoothness by evidence."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastgp.fitting.objective import Outcome
+from fastgp.fitting.optimise import descend
+from fastgp.fitting.search import Fitted, Search
+from fastgp.kernels import SE, Matern12, Matern32, Matern52
+from fastgp.prior import AnyPrior
+
+# From rough to smooth, each with the logarithm of the length scale at which it typically fits the same data.
+LADDER = {Matern12: 1.5, Matern32: 0.45, Matern52: 0.0, SE: -0.45}
+ROUGH_TOLERANCE = 0.3  # nats; enough to rank the candidates
+MARGIN = 1.0  # nats by which a candidate must win
+
+
+def smoothness_of(part: Any) -> type:
+    return next(type(inner) for _, inner in part.walk() if type(inner) in LADDER)
+
+
+def with_smoothness(part: Any, kind: type) -> Any:
+    """The component with each of its Matérn kernels turned into `kind`."""
+    if type(part) in LADDER:
+        return part.recast(kind)
+    children = {name: with_smoothness(child, kind) for name, child in part.children()}
+    return part.with_children(children) if children else part
+
+
+def fit_with_smoothness(search: Search[AnyPrior]) -> Fitted[AnyPrior]:
+    """Fit the search's kernel roughly, then walk along the ladder from its optimum for as long as that pays.
+
+    A candidate is dropped as soon as its first steps show that it cannot win, often after one evaluation.
+    """
+    kinds, lengths = list(LADDER), search.coordinates.with_role("length")
+    rough = max(search.tolerance, ROUGH_TOLERANCE)
+    best: Outcome = search.best(rough)
+    rung = first = kinds.index(smoothness_of(search.prior))
+    for direction in (-1, 1):
+        while 0 <= rung + direction < len(kinds) and (rung - first) * direction >= 0:
+            kind, u = kinds[rung + direction], best.point.u.copy()
+            u[lengths] += LADDER[kind] - LADDER[kinds[rung]]
+            candidate, to_beat = search.variant(with_smoothness(search.prior, kind)), best.point.value - MARGIN
+            outcome = candidate.descend_from(np.minimum(u, search.coordinates.upper), rough, to_beat)
+            if outcome is None or outcome.point.value > to_beat:
+                break
+            search, best, rung = candidate, outcome, rung + direction
+    if search.tolerance < rough and not best.promised < search.tolerance:
+        best = descend(best.point, search.tolerance)
+    return search.fitted(best).noting(f"{kinds[rung].__name__}, by evidence")

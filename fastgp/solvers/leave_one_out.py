@@ -1,0 +1,43 @@
+"""The leave-one-out objective: the sum over rows of each row's log density given all the others."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastgp.arrays import Array
+from fastgp.linalg import Symmetric
+from fastgp.linalg.memory import require_memory
+from fastgp.solvers.dense import DensePlan
+from fastgp.solvers.protocol import LOG_2PI, Evaluation
+
+
+class LeaveOneOut(Evaluation):
+    """With P = C⁻¹, row i has the precision Pᵢᵢ and the error rᵢ = Pᵢᵢ⁻¹ αᵢ. It takes 3N³ flops and 4N² numbers."""
+
+    has_curvature = False
+
+    def __init__(self, plan: DensePlan, budget: float, theta: Array) -> None:
+        require_memory(4 * plan.memory, f"objective='loo' on {plan.data.count:,} values", budget, "use 'evidence'")
+        self.plan, self.theta, self.dense = plan, theta, plan.factor(theta)
+        blocks, alpha = self.dense.precision_blocks(), self.dense.alpha.T
+        np.einsum("bjj->bj", blocks)[~plan.data.observed.T] = 1
+        self.covariances = np.linalg.inv(blocks)
+        self.errors = np.einsum("bij,bj->bi", self.covariances, alpha)
+        fit = float(np.sum(self.errors * alpha) - np.linalg.slogdet(blocks)[1].sum())
+        self.log_likelihood = -0.5 * (fit + plan.data.count * LOG_2PI)
+
+    def gradient(self) -> Array:
+        """The pullback of sym(P r αᵀ) − P D P, where D has the blocks ½(Pᵢᵢ⁻¹ + rᵢrᵢᵀ)."""
+        cells, alpha = self.plan.cells, self.dense.weights
+        P = self.dense.cholesky.matrix.full()  # `precision_blocks` left P there
+        D = 0.5 * (self.covariances + self.errors[:, :, None] * self.errors[:, None, :])
+        DP = cells.gather(np.einsum("bij,jbr->ibr", D, cells.scatter(P)))
+        pulled = self.dense.cholesky.solve(cells.gather(self.errors.T))
+        weights = Symmetric(len(P))
+        weights.add_product(P, DP, -1.0, accumulate=False)
+        weights.add_product(np.column_stack([pulled, alpha]), np.vstack([alpha, pulled]), 0.5)
+        by_mean = self.plan.model.mean_pullback(self.plan.data.X, cells.scatter(pulled))
+        return self.plan.pullback(self.theta, weights) + by_mean
+
+    def curvature(self, directions: Array) -> Array:
+        raise NotImplementedError("the leave-one-out objective is minimised by quasi-Newton steps")
