@@ -116,6 +116,11 @@ class Data:
             y_var = np.vstack([np.zeros_like(values) if known is None else known for known, values in parts])
         return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, Y]), y_var=y_var)
 
+    def before(self, added: int) -> Data:
+        """The data as they were before `extended` added so many rows."""
+        earlier = self.rows(slice(self.n - added))
+        return earlier if earlier.y_var is None or earlier.y_var.any() else replace(earlier, y_var=None)
+
     def shaped(self, values: Array) -> Array:
         """Values with a last axis of outputs, in the shape that the user's Y had."""
         return values[..., 0] if self.is_vector else values

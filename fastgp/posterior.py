@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,11 +12,14 @@ from fastgp import tables
 from fastgp.arrays import Array, Indices, Mask, evenly_spaced
 from fastgp.conditionals import Imputation, Moments, leave_one_out
 from fastgp.data import Data, as_known_variance
+from fastgp.gradients import Gradient, mean_gradient, std_gradient
 from fastgp.prediction import Labels, Prediction, add_to_diagonals
 from fastgp.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
 from fastgp.report import Report
+from fastgp.sampling import joint_covariance, latent_draws, noise_draws
 from fastgp.solvers.protocol import Factorisation
 from fastgp.summary import summarise
+from fastgp.updates import Updated, extend
 
 if TYPE_CHECKING:
     from fastgp.gp import GP
@@ -24,12 +28,18 @@ if TYPE_CHECKING:
 AnyPrediction = TypeVar("AnyPrediction")
 
 
+def _check_by(by: str) -> None:
+    if by not in ("row", "cell"):
+        raise ValueError(f"by is {by!r}; expected 'row' or 'cell'")
+
+
 class Posterior:
     """Immutable. `gp` is the prior at its final parameters, and `report` says how the fit ended, if there was one."""
 
     gp: GP
     data: Data
     report: Report | None
+    appended = 0  # how many of the last rows `update` added to the factorisation of the others
 
     def __init__(
         self, gp: GP, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
@@ -41,13 +51,24 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, Any]:
         """Data and parameters only: the factors are rebuilt on first use."""
-        return {"gp": self.gp, "data": self.data, "report": self.report, "_factorisation": None}
+        return {
+            "gp": self.gp,
+            "data": self.data,
+            "report": self.report,
+            "appended": self.appended,
+            "_factorisation": None,
+        }
 
     @property
     def factorisation(self) -> Factorisation:
         if self.__dict__["_factorisation"] is None:
-            self.__dict__["_factorisation"] = self.gp.factorise(self.data)
+            found = self.gp.factorise(self.data.before(self.appended) if self.appended else self.data)
+            self.__dict__["_factorisation"] = self._extended(found, self.data) if self.appended else found
         return self.__dict__["_factorisation"]
+
+    def _extended(self, factorisation: Factorisation, data: Data) -> Factorisation:
+        """The factorisation of data that begin with those of another."""
+        return extend(factorisation, data, self.gp.solver, self.gp.max_memory) or self.gp.factorise(data)
 
     @property
     def log_likelihood(self) -> float:
@@ -98,7 +119,9 @@ class Posterior:
         known = self._known_variance(y_var, len(points))
         if given is not None:
             data = self.data.extended(points, self.data.values("given", given, len(points), partial=True), known)
-            return self._labelled(self._prediction(Imputation(self.gp.factorise(data), self.data.n).moments()), X)
+            return self._labelled(
+                self._prediction(Imputation(self._extended(self.factorisation, data), self.data.n).moments()), X
+            )
         mean, latent = self.factorisation.moments(points)
         variance = latent + self._noise.diagonal()
         if known is not None:
@@ -124,9 +147,75 @@ class Posterior:
 
     def loo(self, by: str = "row") -> Prediction:
         """Each training value predicted with its whole row, or only its cell, left out. NaN where Y is."""
-        if by not in ("row", "cell"):
-            raise ValueError(f"by is {by!r}; expected 'row' or 'cell'")
+        _check_by(by)
         return self._labelled(self._prediction(leave_one_out(self.factorisation, by)))
+
+    def log_predictive_density(self, X: Any, Y: Any, y_var: Any = None, by: str = "cell") -> Array:
+        """The log density of held-out values: of each cell, shaped like Y, or of each row's cells together, (n*,).
+
+        It is NaN where nothing is observed.
+        """
+        _check_by(by)
+        prediction = self.predict(X, y_var)
+        return prediction.log_density(Y) if by == "cell" else prediction.row_log_density(Y)
+
+    def covariance(self, X: Any, Z: Any = None, noise: bool = False) -> Array:
+        """The function's covariance between X and Z, stacked output by output: (m·len(X), m·len(Z)).
+
+        With `noise` it is that of new observations. Those at Z are other observations, unless Z is X or None.
+        """
+        first, data = self.data.admit("X", X)
+        is_square = Z is None or Z is X
+        found = joint_covariance(self.factorisation, first, first if is_square else data.points("Z", Z))
+        if is_square:
+            found += found.T
+            found /= 2
+            np.fill_diagonal(found, np.maximum(found.diagonal(), 0))
+            if noise:
+                np.einsum("ibjb->bij", found.reshape((data.m, len(first)) * 2))[:] += self._noise
+        return found
+
+    def sample(self, X: Any, count: int = 1, seed: Any = 0, noise: bool = False, exact: bool = False) -> Array:
+        """Joint draws of the function, or with `noise` of new observations, shaped (count, *mean.shape).
+
+        Up to 4096 values (rows times outputs) are drawn exactly. Beyond that each value's distribution is still
+        exact, but covariances between distant points are approximate, unless `exact` is true.
+        """
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"count is {count!r}; expected a whole number from 1 up")
+        points, rng = self._points(X), np.random.default_rng(seed)
+        if len(points) == 0:
+            return self.data.shaped(np.empty((count, 0, self.data.m)))
+        draws = latent_draws(self.factorisation, points, count, exact, rng)
+        if noise:
+            draws += noise_draws(self._noise, None, len(points), count, rng)
+        return self.data.shaped(np.add(draws.T, self.factorisation.mean(points), order="C"))
+
+    def gradient(self, X: Any) -> Gradient:
+        """The derivatives in X of the mean and of the latent std, each shaped (*mean.shape, d)."""
+        points = self._points(X).copy()
+
+        def shaped(differentiate: Callable[[Factorisation, Array], Array]) -> Array:
+            found = differentiate(self.factorisation, points)
+            return found[:, 0] if self.data.is_vector else found
+
+        return Gradient(shaped(mean_gradient), partial(shaped, std_gradient))
+
+    def update(self, X: Any, Y: Any, y_var: Any = None) -> Posterior:
+        """The posterior with these rows added, at the same parameters. An exact solver takes O(n²) a value."""
+        points, data = self.data.admit("X", X)
+        values = self._outputs(Y, len(points))
+        data = data.extended(points, values, self._known_variance(y_var, len(points), ~np.isnan(values))).owned()
+        return self._with_more(data)
+
+    def _with_more(self, data: Data) -> Posterior:
+        if type(self) is not Posterior:  # its factorisation is not simply that of its data
+            return self.gp.posterior(data, self.report)
+        factorisation = self._extended(self.factorisation, data)
+        updated = Posterior(self.gp, data, self.report, factorisation)
+        if isinstance(factorisation, Updated):
+            updated.__dict__["appended"] = data.n - factorisation.base.data.n
+        return updated
 
     @cached_property
     def _relevance(self) -> Array:

@@ -59,6 +59,21 @@ class Prediction:
         """The log density of each value of Y, which is shaped like `mean`. NaN where Y is."""
         return -0.5 * (((self._like_mean(Y) - self.mean) / self.std) ** 2 + np.log(2 * np.pi)) - np.log(self.std)
 
+    def row_log_density(self, Y: Any) -> Array:
+        """(n*,): the joint log density of each row's observed values."""
+        if self.mean.ndim == 1 or self.mean.shape[1] == 1:
+            return self.log_density(Y).ravel()
+        if type(self).log_density is not Prediction.log_density:
+            raise ValueError(f"by is 'row', but a {type(self).__name__} has densities only of single cells; use 'cell'")
+        errors = (self._like_mean(Y) - self.mean) / self.std
+        seen = ~np.isnan(errors)
+        scale = seen / self.std
+        correlation = add_to_diagonals(self.output_covariance * scale[:, :, None] * scale[:, None, :], ~seen)
+        errors = np.nan_to_num(errors)
+        distance = np.einsum("bj,bj->b", errors, np.linalg.solve(correlation, errors[:, :, None])[:, :, 0])
+        volume = np.linalg.slogdet(correlation)[1] + np.sum(seen * np.log(2 * np.pi * self.std**2), axis=1)
+        return np.where(seen.any(axis=1), -0.5 * (distance + volume), np.nan)
+
     def _like_mean(self, Y: Any) -> Array:
         values = tables.as_numbers("Y", Y, self.labels.outputs)
         if values.shape[:1] != self.mean.shape[:1] or values.size != self.mean.size:

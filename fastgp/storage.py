@@ -95,6 +95,7 @@ def save(posterior: Posterior, path: Place) -> None:
             "columns": data.columns and [dataclasses.asdict(column) for column in data.columns],
             "outputs": data.named_outputs,
         },
+        "appended": posterior.appended,
         "report": report and {name: writer.plain(item, name) for name, item in _keywords(report).items()},
     }
     text = json.dumps(document, indent=1).encode()
@@ -175,7 +176,12 @@ class _Reader:
         if document["version"] != VERSION:
             raise _NewerFile(f"has format version {document['version']!r}")
         report = document["report"] and Report(**{name: self.built(item) for name, item in document["report"].items()})
-        return self.built(document["model"]).posterior(self.data(document["data"]), report)
+        data, appended = self.data(document["data"]), document.get("appended", 0)
+        if not isinstance(appended, int) or not 0 <= appended < data.n:
+            raise ValueError(f"it has {appended!r} rows appended, of {data.n}")
+        posterior = self.built(document["model"]).posterior(data, report)
+        posterior.__dict__["appended"] = appended
+        return posterior
 
 
 # What zipfile, json, NumPy and the constructors raise on contents that they cannot make sense of.

@@ -1,0 +1,115 @@
+"""Derivatives of the predictive mean and variance in the new points, each shaped (n*, m, d)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fastgp.arrays import Array, blocks
+from fastgp.means import ones
+from fastgp.model import Model
+from fastgp.program import with_outputs
+from fastgp.solvers.protocol import Factorisation
+
+STEP = 1e-5  # of the distance over which a function changes, for central differences
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """Derivatives in X, shaped (*mean.shape, d). They are zero in a category's column, and per day in a date's."""
+
+    mean: Array
+    _latent_std: Callable[[], Array] = field(repr=False)
+
+    @cached_property
+    def latent_std(self) -> Array:
+        """Computed on request: it takes O(n²) a point, where the mean's takes O(n)."""
+        return self._latent_std()
+
+
+def _pulled(model: Model, theta: Array, old: Array, X: Array, output: int, weights: Array) -> Array:
+    """The gradient in each X[b] of Σᵢᵣ weights[i, r, b] · cov(fᵢ(old[r]), f_output(X[b])). b may be broadcast."""
+    total = np.zeros(X.shape)
+    for term in (term for term in model.terms if output in term.outputs):
+        outputs, position = list(term.outputs), term.outputs.index(output)
+        mixing, own = term.B(theta)[position], weights if term.outputs == tuple(range(model.m)) else weights[outputs]
+        if term.is_separable:
+            first, second, mixed = old, X, np.einsum("i,irb->rb", mixing, own)
+        else:
+            first, second = model.all_cells(old), with_outputs(X, output)
+            mixed = (mixing[:, None, None] * own).reshape(len(first), -1)
+        found, mixed = np.empty(second.shape), np.ascontiguousarray(np.broadcast_to(mixed, (len(first), len(X))))
+        term.program.pullback(theta, first, second, mixed, False, found.reshape(-1))
+        total += found[:, : X.shape[1]]
+    return total
+
+
+def differences(function: Callable[[Array], Array], X: Array, lengths: Array) -> Array:
+    """Central differences of a function with values (n*, q), in each column of finite length."""
+    found = np.zeros((len(X), function(X[:1]).shape[1], X.shape[1]))
+    for column in np.flatnonzero(np.isfinite(lengths)):
+        above, below = X.copy(), X.copy()
+        step = np.maximum(STEP * lengths[column], 4 * np.spacing(np.abs(X[:, column])))
+        above[:, column] += step
+        below[:, column] -= step
+        found[:, :, column] = (function(above) - function(below)) / (above - below)[:, [column]]
+    return found
+
+
+def characteristic_lengths(factorisation: Factorisation) -> Array:
+    """(d,): the shortest distance along each column over which the model changes. Infinite for categories."""
+    X, theta = factorisation.data.X, factorisation.theta
+    spread = np.ptp(X, axis=0)
+    lengths, is_coded = np.where(spread > 0, spread, np.inf), np.zeros(X.shape[1], dtype=bool)
+    is_coded[list(factorisation.data.categorical_columns)] = True
+    for factor in (factor for term in factorisation.model.terms for part in term.products for factor in part):
+        columns, own = list(factor.columns), theta[factor.lengthscale]
+        if factor.kind == "hamming":
+            is_coded[columns] = True
+        elif factor.kind == "convolved":
+            lengths[columns] = np.minimum(lengths[columns], own.reshape(-1, len(columns)).min(axis=0))
+        elif columns:
+            own = np.minimum(own, 1) * theta[factor.extra] / np.pi if factor.kind == "periodic" else own
+            lengths[columns] = np.minimum(lengths[columns], own)
+    return np.where(is_coded, np.inf, np.where(np.isfinite(lengths), lengths, 1.0))
+
+
+def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
+    model, theta, data = factorisation.model, factorisation.theta, factorisation.data
+    if not factorisation.plan.exact:
+        return differences(factorisation.mean, X, characteristic_lengths(factorisation))
+    found = np.zeros((len(X), model.m, data.d))
+    for block in blocks(len(X), data.Y.size + data.d**2, least=8):
+        if model.basis is not ones:
+            by_basis = differences(model.basis, X[block], characteristic_lengths(factorisation))
+            found[block] = np.einsum("bqc,qj->bjc", by_basis, theta[model.coefficients])
+        for output in range(model.m):
+            found[block, output] += _pulled(model, theta, data.X, X[block], output, factorisation.alpha[:, :, None])
+    return found
+
+
+def variance_gradient(factorisation: Factorisation, X: Array) -> Array:
+    """∂k(x, x) − 2 ∂k(x)ᵀ C⁻¹ k(x)."""
+    model, theta, data = factorisation.model, factorisation.theta, factorisation.data
+    if not factorisation.plan.exact:
+        return differences(lambda Z: factorisation.moments(Z)[1], X, characteristic_lengths(factorisation))
+    found = np.empty((len(X), model.m, data.d))
+    is_stationary = all(factor.kind != "dot" for term in model.terms for part in term.products for factor in part)
+    for block in blocks(len(X), max(data.n * model.m**2, 16_384)):
+        points = X[block]
+        solved = factorisation.solve(factorisation.cross(points)).reshape(model.m, data.n, model.m, len(points))
+        for output in range(model.m):
+            found[block, output] = -2 * _pulled(model, theta, data.X, points, output, solved[:, :, output])
+            if not is_stationary:
+                itself = (np.arange(model.m) == output)[:, None, None] * np.eye(len(points))
+                found[block, output] += 2 * _pulled(model, theta, points, points, output, itself)
+    return found
+
+
+def std_gradient(factorisation: Factorisation, X: Array) -> Array:
+    """Zero where the std is: it has a corner there."""
+    std = np.sqrt(factorisation.moments(X)[1])
+    return variance_gradient(factorisation, X) / np.where(std > 0, 2 * std, np.inf)[:, :, None]
