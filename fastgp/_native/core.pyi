@@ -56,3 +56,49 @@ class Program:
         self, theta: Array, X: Array, Z: Array, weights: Array, upper: bool = False, Z_gradient: Array | None = None
     ) -> Array:
         """The gradient of sum(weights * K(X, Z)). Its gradient in Z is written to `Z_gradient`."""
+
+SET_JITTER: float  # the share of its prior variance that is added to each neighbour's
+
+def tree_order(points: Array, leaf: int) -> Array:
+    """The points' numbers along a balanced k-d tree whose leaves hold at most `leaf`."""
+
+class Tree:
+    def __init__(self, points: Array) -> None: ...
+    def nearest(self, queries: Array, count: int, effort: int, limits: Array | None = None) -> Array:
+        """The numbers (len(queries), count) of the nearest points below each limit, in no order, padded with −1.
+
+        The answer is exact unless it takes more than `effort` leaves of up to 32 points.
+        """
+
+class Conditioner:
+    """Conditions target cells on sets of `cells`, at one θ. Sets are rows of int32 numbers, padded with −1.
+
+    A cell is a row: value, data row, output, share of the noise, known noise, the mean's basis, then its point.
+    Derivatives are in the program's slots followed by `linear_slots`.
+    """
+
+    def __init__(
+        self, program: Program, theta: Array, linear_slots: Indices, correlated: bool, cells: Array
+    ) -> None: ...
+    def condition(
+        self,
+        targets: Array,
+        neighbors: Array,
+        weights: Array | None = None,
+        gradient: Array | None = None,
+        tangents: Array | None = None,
+        slopes: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """Each target's error e (its value less its conditional mean) and the variance d of that.
+
+        weights   (n, k + 1) gets e as a combination of the residuals of the neighbours and the target.
+        gradient  (slots,) has that of Σ log N(e; 0, d) added.
+        tangents  (n, 2, slots) gets ∂e/√d and ∂d/(√2 d), whose products estimate the Fisher information.
+        slopes    (n, 2, width) gets the derivatives of e and d in the target's point, but for the prior mean's.
+        """
+
+    def error_covariance(self, first: Sequence[Array], second: Sequence[Array]) -> Array:
+        """Between the errors of two lists of (targets, neighbors, weights), pair by pair."""
+
+    def choose(self, targets: Array, candidates: Array, count: int) -> Array:
+        """`count` of each target's candidates, each the one that lowers its variance most given those before."""

@@ -90,3 +90,4 @@ cdef View as_view(cnp.ndarray array) except *:
 
 include "algebra.pxi"
 include "program.pxi"
+include "neighbors.pxi"

@@ -26,6 +26,7 @@ typedef struct {
     int ends_product;
     int count;          /* of `columns` */
     const int *columns; /* for TABLE, each output's row of the table instead, or −1 */
+    int in_order;       /* whether `columns` is 0, 1, 2, … */
     int variance;       /* slot */
     int lengthscale, lengthscale_step; /* first slot; 1 for one per column, 0 if shared */
     int extra, extra_step;             /* the profile's shape, or the periods, shifts or table */
@@ -39,6 +40,35 @@ typedef struct {
     int factor_count, slot_count;
 } Program;
 
+/* The columns of a table of cells. The mean's basis is followed by the point that the program takes.
+   Cells of one ROW have noise covariance SHARE · Σ, and each has KNOWN more variance. */
+enum { VALUE, ROW, OUTPUT, SHARE, KNOWN, BASIS };
+
+/* For each target, `count` numbers of cells, or −1. See sets.h. */
+typedef struct {
+    Matrix cells, targets;
+    Matrix linear; /* for each output, its row of Σ and then its mean's coefficients */
+    const int *neighbors;
+    const double *weights;
+    idx count;
+    int correlated; /* whether Σ has entries off its diagonal */
+} Sets;
+
+/* See Conditioner.condition in core.pyi. `gradient` has a row for each of SET_PARTS. */
+typedef struct {
+    double *errors, *variances, *weights, *gradient, *tangents, *slopes;
+} Conditioned;
+
+/* See tree.h. A box is its lower corner and then its upper one, each `padded` long. */
+typedef struct {
+    double *leaves, *boxes;
+    int *numbers;
+    idx columns, padded;
+    int depth;
+} Tree;
+
+#define SET_JITTER 1e-12
+enum { SET_PARTS = 64, LEAF = 32 };
 enum { FORWARD = 1, BACKWARD = 2 };        /* solve with L, with Lᵀ, or with both */
 enum { ACCUMULATE = 1, UPPER = 2 };        /* add to the output; only its upper triangle matters */
 enum { FACTOR_ALIGNMENT = 8, SPILL = 32 }; /* see cholesky.h */
@@ -59,6 +89,12 @@ typedef struct {
     int (*blend)(Matrix source, Matrix target, double scale, int flags, double *inner, int threads);
     int (*gram_distances)(Matrix x, Matrix z, const double *weights, const double *x_norms,
                           const double *z_norms, Matrix gram, int threads);
+    int (*condition)(const Program *, Sets sets, Conditioned out, int threads);
+    int (*error_covariance)(const Program *, Sets sets, Sets others, double *out, int threads);
+    int (*choose_informative)(const Program *, Sets sets, idx picks, int *chosen, int threads);
+    int (*split)(Matrix points, int depth, int *order, int threads);
+    void (*plant)(Tree tree, Matrix points, const int *order);
+    int (*nearest)(Tree tree, Matrix queries, const int *limits, idx count, idx effort, int *out, int threads);
 } Loops;
 
 /* The variants this processor can run, fastest first, then NULL. */

@@ -10,7 +10,7 @@ cdef extern from "native.h" nogil:
         idx rows, columns, row_step, column_step, run, run_step
 
     ctypedef struct Factor:
-        int kind, profile, ends_product, count
+        int kind, profile, ends_product, count, in_order
         const int *columns
         int variance, lengthscale, lengthscale_step, extra, extra_step
         double order
@@ -20,6 +20,30 @@ cdef extern from "native.h" nogil:
         const double *values
         int factor_count, slot_count
 
+    ctypedef struct Sets:
+        Matrix cells, targets, linear
+        const int *neighbors
+        const double *weights
+        idx count
+        int correlated
+
+    ctypedef struct Conditioned:
+        double *errors
+        double *variances
+        double *weights
+        double *gradient
+        double *tangents
+        double *slopes
+
+    ctypedef struct Tree:
+        double *leaves
+        double *boxes
+        int *numbers
+        idx columns, padded
+        int depth
+
+    const double SET_JITTER
+    enum: BASIS, SET_PARTS, LEAF
     enum: EUCLIDEAN, POWER_NORM, PERIODIC, HAMMING, DOT, CONSTANT, TABLE, CONVOLVED
     enum: FORWARD, BACKWARD, ACCUMULATE, UPPER, FACTOR_ALIGNMENT, SPILL
 
@@ -36,6 +60,12 @@ cdef extern from "native.h" nogil:
         int (*solve)(Matrix, View, int, double *, int) noexcept nogil
         int (*blend)(Matrix, Matrix, double, int, double *, int) noexcept nogil
         int (*gram_distances)(Matrix, Matrix, const double *, const double *, const double *, Matrix, int) noexcept nogil
+        int (*condition)(const Program *, Sets, Conditioned, int) noexcept nogil
+        int (*error_covariance)(const Program *, Sets, Sets, double *, int) noexcept nogil
+        int (*choose_informative)(const Program *, Sets, idx, int *, int) noexcept nogil
+        int (*split)(Matrix, int, int *, int) noexcept nogil
+        void (*plant)(Tree, Matrix, const int *) noexcept nogil
+        int (*nearest)(Tree, Matrix, const int *, idx, idx, int *, int) noexcept nogil
 
     const Loops *fastgp_variant(int rank)
     const char *fastgp_profile_name(int profile)

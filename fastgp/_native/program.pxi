@@ -51,6 +51,7 @@ cdef class Program:
         self.column_lists.append(columns)
         f.kind, f.profile, f.order = KINDS[factor.kind], PROFILES.index(factor.profile), factor.order
         f.count, f.columns = len(columns), <int *>cnp.PyArray_DATA(columns)
+        f.in_order = list(factor.columns) == list(range(f.count))
         f.variance = self.place(factor.variance)
         f.lengthscale, f.lengthscale_step = self.place(factor.lengthscale), len(factor.lengthscale) > 1
         f.extra, f.extra_step = self.place(factor.extra), len(factor.extra) > 1

@@ -1,19 +1,30 @@
 /* The factors whose parameters depend on the outputs of the two points. Part of program.h. */
 #pragma once
 
-/* A slot for each lane, or −1. Points are mostly sorted by output, so the lanes mostly agree. */
+typedef int slots_vec __attribute__((vector_size(4 * LANES)));
+
+/* A slot for each lane, or a negative number for none. In a tile of a matrix the lanes mostly agree. */
 typedef struct {
-    int slot[LANES], uniform;
+    slots_vec slot;
+    int uniform;
 } Lookup;
+
+INLINE int all_equal(vec values) {
+#if LANES == 8
+    return __builtin_ia32_cmppd512_mask(values, splat(values[0]), 0, -1, 4) == 0xff;
+#elif LANES == 4
+    return __builtin_ia32_movmskpd256((vec)(values == values[0])) == 0xf;
+#else
+    return values[0] == values[1];
+#endif
+}
 
 /* Each lane's output as a row `width` slots wide: through `rows` if given, else its own number. */
 INLINE Lookup lookup(vec outputs, const int *rows, int width) {
-    Lookup found = {.uniform = 1};
-    EACH_LANE {
-        int row = rows ? rows[(int)outputs[lane]] : (int)outputs[lane];
-        found.slot[lane] = row < 0 ? -1 : row * width;
-        found.uniform &= found.slot[lane] == found.slot[0];
-    }
+    Lookup found = {__builtin_convertvector(outputs, slots_vec), all_equal(outputs)};
+    if (rows && found.uniform) found.slot = rows[found.slot[0]] + (slots_vec){0};
+    else if (rows) UNROLL EACH_LANE found.slot[lane] = rows[found.slot[lane]];
+    found.slot *= width;
     return found;
 }
 
@@ -22,37 +33,40 @@ INLINE Lookup partner_lookup(const Pairs *pairs, int lanewise, int b, const int 
 }
 
 INLINE Lookup table_entry(Lookup row, Lookup column) {
-    EACH_LANE row.slot[lane] = (row.slot[lane] | column.slot[lane]) < 0 ? -1 : row.slot[lane] + column.slot[lane];
-    row.uniform &= column.uniform;
-    return row;
+    return (Lookup){(row.slot + column.slot) | ((row.slot | column.slot) < 0), row.uniform & column.uniform};
 }
 
 INLINE vec gather(const double *values, const Lookup *at) {
-    vec found = splat(at->slot[0] < 0 ? 0 : values[at->slot[0]]);
-    if (!at->uniform) EACH_LANE found[lane] = at->slot[lane] < 0 ? 0 : values[at->slot[lane]];
-    return found;
+    if (at->uniform) return splat(at->slot[0] < 0 ? 0 : values[at->slot[0]]);
+    slots_vec missing = at->slot < 0, safe = at->slot & ~missing;
+    vec found = {0};
+    UNROLL EACH_LANE found[lane] = values[safe[lane]];
+    return where(__builtin_convertvector(missing, vec) == 0, found);
 }
 
 INLINE void scatter_add(vec *slots, const Lookup *at, vec amounts) {
     if (at->uniform && at->slot[0] >= 0) slots[at->slot[0]] += amounts;
-    else EACH_LANE if (at->slot[lane] >= 0) slots[at->slot[lane]][lane] += amounts[lane];
+    else UNROLL EACH_LANE if (at->slot[lane] >= 0) ((double *)(slots + at->slot[lane]))[lane] += amounts[lane];
 }
+
+/* A table over all outputs in order needs no list of their rows. */
+INLINE const int *table_rows(const Factor *f) { return f->in_order ? NULL : f->columns; }
 
 /* B[output, partner's output]; `extra_step` is B's order. */
 INLINE void table_forward(const Program *program, const Factor *f, Stage *stage, const Pairs *pairs,
                           int lanewise) {
-    Lookup row = lookup(pairs->x[pairs->columns - 1], f->columns, f->extra_step);
+    Lookup row = lookup(pairs->x[pairs->columns - 1], table_rows(f), f->extra_step);
     for (int b = 0; b < BATCH; b++) {
-        Lookup entry = table_entry(row, partner_lookup(pairs, lanewise, b, f->columns, 1));
+        Lookup entry = table_entry(row, partner_lookup(pairs, lanewise, b, table_rows(f), 1));
         stage->value[b] = gather(program->values + f->extra, &entry);
     }
 }
 
 INLINE void table_backward(const Factor *f, const Pairs *pairs, int lanewise, const vec weights[BATCH],
                            vec *slots) {
-    Lookup row = lookup(pairs->x[pairs->columns - 1], f->columns, f->extra_step);
+    Lookup row = lookup(pairs->x[pairs->columns - 1], table_rows(f), f->extra_step);
     for (int b = 0; b < BATCH; b++) {
-        Lookup entry = table_entry(row, partner_lookup(pairs, lanewise, b, f->columns, 1));
+        Lookup entry = table_entry(row, partner_lookup(pairs, lanewise, b, table_rows(f), 1));
         scatter_add(slots + f->extra, &entry, weights[b]);
     }
 }

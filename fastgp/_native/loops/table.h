@@ -3,6 +3,8 @@
 #include "distances.h"
 #include "multiply.h"
 #include "operations.h"
+#include "sets.h"
+#include "tree.h"
 
 const Loops VARIANT = {
     .name = VARIANT_NAME,
@@ -17,4 +19,10 @@ const Loops VARIANT = {
     .solve = solve,
     .blend = blend,
     .gram_distances = gram_distances,
+    .condition = condition,
+    .error_covariance = error_covariance,
+    .choose_informative = choose_informative,
+    .split = split,
+    .plant = plant,
+    .nearest = nearest,
 };

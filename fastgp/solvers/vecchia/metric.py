@@ -1,0 +1,69 @@
+"""Coordinates in which near points are the ones that a model's kernel finds alike."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from fastgp.arrays import Array, evenly_spaced
+from fastgp.model import Model
+from fastgp.program import span
+
+STEPS_PER_OCTAVE = 4  # scales are rounded, so that neighbours stay the same under small changes of θ
+NEGLIGIBLE = 1e-7  # of the largest scale
+CATEGORY_PERIOD = (3 + 5**0.5) / 2  # whole numbers wound on this circle fall far apart, like the seeds of a sunflower
+
+
+class Metric:
+    """Each axis is a column, straight or wound on a circle, weighted by variance/ℓ² over the kernel's factors."""
+
+    def __init__(self, model: Model, theta: Array, X: Array) -> None:
+        weights: dict[tuple[int, float], float] = defaultdict(float)  # by column and period, which is 0 if straight
+        self.shifts = np.zeros((model.m, X.shape[1]))
+        for term in model.terms:
+            for product in term.products:
+                size = np.trace(term.B(theta)) * np.prod([theta[span(factor.variance)].prod() for factor in product])
+                for factor in (factor for factor in product if factor.lengthscale):
+                    count, periods = len(factor.columns), CATEGORY_PERIOD if factor.kind == "hamming" else 0.0
+                    precisions = theta[span(factor.lengthscale)] ** -2.0
+                    if factor.kind == "periodic":
+                        periods = theta[span(factor.extra)]
+                    elif factor.kind == "convolved":
+                        precisions = precisions.reshape(-1, count).mean(axis=0)
+                        self.shifts[:, factor.columns] = theta[span(factor.extra)].reshape(-1, count)
+                    for column, period, precision in np.broadcast(factor.columns, periods, precisions):
+                        weights[column, period] += size * precision
+
+        columns, periods = np.array(list(weights) or [(0, 0.0)]).T
+        columns, self.origin = columns.astype(np.intp), X[0]
+        spreads = (X[evenly_spaced(len(X), 10_000)] - X[0]).std(axis=0)[columns]
+        spreads[(periods > 0) | (spreads == 0)] = 1
+        scales = np.sqrt(list(weights.values()) or [1.0]) * spreads + 1e-300
+        kept = scales >= NEGLIGIBLE * scales.max()
+        self.steps = np.rint(STEPS_PER_OCTAVE * np.log2(scales / scales.max()))
+        self.scales = (2 ** (self.steps / STEPS_PER_OCTAVE) / spreads)[kept]
+        self.columns, self.periods = columns[kept], periods[kept]
+
+    def __call__(self, X: Array, outputs: Array | None = None) -> Array:
+        """With `outputs`, the points move by those outputs' shifts."""
+        places = X.take(self.columns, axis=1)
+        places -= self.origin[self.columns]
+        if outputs is not None and self.shifts.any():
+            places += self.shifts[:, self.columns][outputs.astype(np.intp)]
+        wound = self.periods > 0
+        if not wound.any():
+            return np.multiply(places, self.scales, out=places)
+        angles, radii = 2 * np.pi * places[:, wound] / self.periods[wound], self.scales[wound]
+        axes = [(places * self.scales)[:, ~wound], radii * np.cos(angles), radii * np.sin(angles)]
+        return np.ascontiguousarray(np.hstack(axes))
+
+    def stretch_from(self, other: Metric) -> float:
+        """The most that the ratio of two axes differs from the other metric's, as a factor from 1 up.
+
+        Axes that are slight in both do not count.
+        """
+        if len(self.steps) != len(other.steps):
+            return np.inf
+        change = np.maximum(self.steps, -6 * STEPS_PER_OCTAVE) - np.maximum(other.steps, -6 * STEPS_PER_OCTAVE)
+        return float(2 ** (np.ptp(change) / STEPS_PER_OCTAVE))

@@ -1,0 +1,171 @@
+"""The Vecchia approximation behind the solvers' protocol."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastgp._native import core
+from fastgp.arrays import Array, Mask, blocks, evenly_spaced
+from fastgp.data import Data
+from fastgp.solvers.approximation import inverse_among, pooled_if_possible, require_count
+from fastgp.model import Model
+from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Solver
+from fastgp.solvers.vecchia.cells import Cells
+from fastgp.solvers.vecchia.kriging import Kriging, sparse_rows
+from fastgp.solvers.vecchia.likelihood import Likelihood, Terms
+from fastgp.solvers.vecchia.metric import Metric
+from fastgp.solvers.vecchia.neighbors import Finder
+
+MOST_NEIGHBORS = 2000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vecchia(Solver):
+    """p(Y) ≈ Π p(value | its neighbours among the values before it), for any kernel, outputs and gaps.
+
+    neighbors             how many each value has in the likelihood, at a cost of their cube.
+    prediction_neighbors  how many each prediction has. By default twice as many, doubled for as long as that
+                          still narrows the predictions.
+    """
+
+    neighbors: int = 30
+    prediction_neighbors: int | None = None
+
+    def check(self) -> None:
+        require_count("neighbors", self.neighbors)
+        if self.prediction_neighbors is not None:
+            require_count("prediction_neighbors", self.prediction_neighbors)
+
+    def plan(self, model: Model, data: Data, budget: float) -> Plan:
+        return pooled_if_possible(lambda model, data, _: VecchiaPlan(model, data, self), model, data, budget)
+
+
+class VecchiaPlan(Plan):
+    name, exact = "vecchia", False
+
+    def __init__(self, model: Model, data: Data, settings: Vecchia) -> None:
+        super().__init__(model, data)
+        self.settings, self.neighbors = settings, int(min(settings.neighbors, data.count))
+        largest = min(max(settings.neighbors, settings.prediction_neighbors or 0), data.count)
+        if largest > MOST_NEIGHBORS:
+            raise ValueError(f"Vecchia has {largest:,} neighbors; expected at most {MOST_NEIGHBORS:,}")
+        self.flops = data.count * self.neighbors**2 * (200.0 + self.neighbors)
+        self.memory = data.count * (4.0 * self.neighbors + 8 * (12 + len(model.coefficients) + 5 * data.d))
+
+    def finder(self, theta: Array, cells: Cells | None = None) -> Finder:
+        """Given `cells`, their order is kept."""
+        metric = Metric(self.model, theta, self.data.X)
+        return Finder(cells or Cells(self.model, self.data, metric), theta, metric)
+
+    def factor(self, theta: Array) -> VecchiaFactorisation:
+        return VecchiaFactorisation(self, theta)
+
+
+class VecchiaFactorisation(Factorisation):
+    """Nothing is computed until it is asked for: predictions need none of the likelihood's sets."""
+
+    plan: VecchiaPlan
+
+    @cached_property
+    def finder(self) -> Finder:
+        return self.plan.finder(self.theta)
+
+    @cached_property
+    def kriging(self) -> Kriging:
+        return Kriging(self.finder, self.plan.settings.prediction_neighbors, self.plan.neighbors)
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms.of(self.finder, self.plan.neighbors)
+
+    @cached_property
+    def _differentiated(self) -> Evaluation:
+        return Likelihood(self.terms)(self.theta)
+
+    @cached_property
+    def log_likelihood(self) -> float:  # type: ignore[override]
+        return self.terms.log_likelihood(self.theta, False)[0]
+
+    @cached_property
+    def jitter(self) -> float:  # type: ignore[override]
+        """Every set has a little. It is reported when there is too little noise to hide it."""
+        data = self.data
+        added = core.SET_JITTER * self.model.prior_variance(self.theta, data.X[evenly_spaced(data.n, 256)]).max(axis=0)
+        noise = self.theta[self.model.noise].diagonal() + (0 if data.y_var is None else data.y_var.min(axis=0))
+        return float(np.max(added, where=noise < 100 * added, initial=0))
+
+    def gradient(self) -> Array:
+        return self._differentiated.gradient()
+
+    def covariance_gradient(self) -> Array:
+        gradient = self.gradient()
+        gradient[self.model.coefficients] = 0
+        return gradient
+
+    def curvature(self, directions: Array) -> Array:
+        return self._differentiated.curvature(directions)
+
+    @cached_property
+    def _whitener(self) -> Any:
+        """The sparse triangular W for which C⁻¹ ≈ WᵀW."""
+        terms = self.terms
+        weights = np.empty((len(terms.targets), terms.neighbors.shape[1] + 1))
+        for block in blocks(len(weights), 64):
+            variances = self.finder.conditioner.condition(terms.table[block], terms.neighbors[block], weights[block])[1]
+            weights[block] /= np.sqrt(variances)[:, None]
+        return sparse_rows(np.column_stack([terms.neighbors, terms.targets]), weights, len(weights))
+
+    def solve(self, vectors: Array) -> Array:
+        cells = self.finder.cells
+        return cells.scatter(self._whitener.T @ (self._whitener @ vectors[cells.outputs, cells.rows]))
+
+    @cached_property
+    def _left_out(self) -> tuple[Array, Array]:
+        """A row's block of C⁻¹ is the precision of its prediction from the other rows, and α is that times the
+        error. Predictions have more neighbours than `solve` does, so this way is the more accurate."""
+        errors, covariances = self.kriging.rows_left_out()
+        precisions = inverse_among(covariances, self.data.observed.T)
+        return np.einsum("bij,bj->ib", precisions, errors), precisions
+
+    @property
+    def alpha(self) -> Array:  # type: ignore[override]
+        return self._left_out[0]
+
+    def precision_blocks(self) -> Array:
+        return self._left_out[1]
+
+    def mean(self, X: Array) -> Array:
+        return self.moments(X)[0]
+
+    def rough_mean(self, X: Array) -> Array:
+        return self._moments(X, None, self.plan.neighbors)[0]
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        return self._moments(X, None, None)
+
+    def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
+        return self._moments(X, wanted, None)
+
+    def _moments(self, X: Array, wanted: Mask | None, neighbors: int | None) -> tuple[Array, Array]:
+        mean, variance = np.zeros((2, len(X), self.model.m))
+        cells = np.nonzero(np.ones(mean.shape, dtype=bool) if wanted is None else wanted)
+        mean[cells], variance[cells] = self.kriging.moments(X, *cells, neighbors)
+        return mean, variance
+
+    def output_covariance(self, X: Array) -> Array:
+        return self.kriging.output_covariance(X)
+
+    def covariance(self, X: Array, Z: Array) -> Array:
+        return self.kriging.covariance(X, Z)
+
+    def interpolate(self, X: Array, values: Array) -> Array:
+        cells = self.finder.cells
+        return self.kriging.interpolate(X, values[cells.outputs, cells.rows]).transpose(1, 0, 2)
+
+    def input_gradients(self, X: Array) -> tuple[Array, Array]:
+        mean, variance = self.kriging.slopes(X)
+        return mean, variance
