@@ -15,6 +15,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from fastgp import kernels as k
 from fastgp import means
+from fastgp.kernels.custom import Custom
 
 Values = dict[str, Any]
 STEP = 1e-100
@@ -51,6 +52,8 @@ def _input_matrix(kernel: Any, path: str, X: Any, Z: Any, values: Values) -> Any
     if isinstance(kernel, k.Constant):
         return np.full((len(X), len(Z)), own["variance"])
     X, Z = (points if kernel.columns is None else points[:, list(kernel.columns)] for points in (X, Z))
+    if isinstance(kernel, Custom):
+        return own.pop("variance") * _custom_matrix(kernel, X, Z, own)
     lengthscale = own["lengthscale"]
     if isinstance(kernel, k.Linear):
         shape = (X / lengthscale) @ (Z / lengthscale).T
@@ -66,6 +69,19 @@ def _input_matrix(kernel: Any, path: str, X: Any, Z: Any, values: Values) -> Any
     else:
         shape = PROFILES[type(kernel)](np.sqrt(sqdist(X, Z, lengthscale)))
     return own["variance"] * shape
+
+
+def _custom_matrix(kernel: Any, X: Any, Z: Any, own: Values) -> Any:
+    """A user's formula need not hold for complex numbers, so the imaginary part comes from a five-point difference."""
+
+    def moved(step: float) -> Any:
+        values = {name: np.real(value) + step * np.imag(value) / STEP for name, value in own.items()}
+        return np.asarray(kernel.with_parameters(values).matrix(X, Z))
+
+    for value in filter(np.iscomplexobj, own.values()):
+        h = 3e-4 * (abs(np.sum(value.real * value.imag / STEP)) or 1.0)
+        return moved(0) + 1j * STEP * (8 * (moved(h) - moved(-h)) - (moved(2 * h) - moved(-2 * h))) / (12 * h)
+    return moved(0)
 
 
 def _convolved_matrix(kernel: Any, path: str, X: Any, Z: Any, m: int, values: Values) -> Any:

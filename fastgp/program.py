@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
 from fastgp._native.core import Program
 from fastgp.arrays import Array, Indices
+from fastgp.interpreted import Formula, InterpretedProgram
 from fastgp.linalg import multiply
 
 NO_SLOTS = range(0)
@@ -30,13 +31,19 @@ class Factor(NamedTuple):
     lengthscale: range = NO_SLOTS
     extra: range = NO_SLOTS  # the profile's shape, or the periods, shifts or table
     order: float = 2.0
+    formula: Formula | None = None  # for the kind "python", which only `InterpretedProgram` runs
 
 
 Products = list[tuple[Factor, ...]]  # a sum of products
 
 
 def compile_program(products: Products) -> Program:
-    return Program(products)
+    return cast(Program, InterpretedProgram(products)) if python_kernels(products) else Program(products)
+
+
+def python_kernels(products: Products) -> list[str]:
+    """The names of any kernels written in Python. A solver that runs the program inside a C loop must refuse them."""
+    return [factor.formula.name for product in products for factor in product if factor.formula is not None]
 
 
 def span(slots: range) -> slice:
