@@ -129,8 +129,8 @@ def _terms(kernel: Any, path: str, X: Any, Z: Any, m: int) -> list[_Term]:
     if isinstance(kernel, k.Sum):
         return [term for i, part in enumerate(kernel.kernels) for term in _terms(part, f"{path}{i}.", X, Z, m)]
     if isinstance(kernel, k.Independent):
-        owners = [j % len(kernel.kernels) for j in range(m)]
-        return [over_inputs(always(np.diag(np.eye(m)[j])), kernel[i], f"{path}{i}.") for j, i in enumerate(owners)]
+        owners = {j: position % len(kernel.kernels) for position, j in enumerate(kernel.outputs or range(m))}
+        return [over_inputs(always(np.diag(np.eye(m)[j])), kernel[i], f"{path}{i}.") for j, i in owners.items()]
     if isinstance(kernel, k.Convolved):
         return [_Term(always(np.ones((1, 1))), partial(_convolved_matrix, kernel, path, X, Z, m), path)]
     return [over_inputs(partial(_output_matrix, kernel, path, m), kernel.kernel, path + "kernel.")]
