@@ -10,6 +10,7 @@ from fastgp.linalg import kron_matvec, sqdist
 from fastgp.parameters import Fixed, Parameter
 from fastgp.posterior import Posterior
 from fastgp.prediction import Prediction
+from fastgp.storage import load
 
 __version__ = "0.1.0"
 
@@ -24,6 +25,7 @@ __all__ = [
     "fit_many",
     "kernels",
     "kron_matvec",
+    "load",
     "means",
     "priors",
     "solvers",

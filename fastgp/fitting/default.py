@@ -1,16 +1,121 @@
-"""Choosing a model when none is given."""
+"""The model that `fit` chooses when it is given no kernel."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
 from fastgp.binding import bind
 from fastgp.data import Data
+from fastgp.fitting.grouping import Candidate, Grouping, selection_rows
 from fastgp.fitting.search import Fitted, Options, Search, fit_model
-from fastgp.fitting.smoothness import fit_with_smoothness
-from fastgp.kernels import Matern52
+from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of
+from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
+from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
+from fastgp.report import Report
+from fastgp.scales import Spread
+from fastgp.solvers.grid import find_axes
+from fastgp.solvers.protocol import Unsuitable
+
+LARGE_GRID, COMPLETE_GRID = 2000, 0.95  # rows; share of the nodes
+MOST_FULL_RANK_OUTPUTS, MOST_RANK = 24, 12
 
 
 def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
+    """Fit the prior, choosing its kernel if it has none."""
     if prior.kernel is not None:
         return fit_model(prior, data, options)
-    return fit_with_smoothness(Search(bind(prior.replace(kernel=Matern52()), data), data, options))
+    fitted = _fit_outputs(prior, data, options) if data.m > 1 else _fit_together(prior, data, options)
+    return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
+
+
+def _input_kernel(data: Data) -> Kernel:
+    """ARD Matérn or, on a large grid, a product of one for each axis, which keeps the grid's structure."""
+    if data.n >= LARGE_GRID and data.d > 1 and not data.categorical_columns:
+        try:
+            axes = find_axes(data.X, [[column] for column in range(data.d)], COMPLETE_GRID)
+            return Product(tuple(Matern52(columns=axis.columns) for axis in axes))
+        except Unsuitable:
+            pass
+    return Matern52()
+
+
+def _rank(data: Data) -> int | None:
+    """None for a full B. With many outputs, one more than their correlations' eigenvalues that stand out of noise."""
+    if data.m <= MOST_FULL_RANK_OUTPUTS and data.m <= data.n:
+        return None
+    noise_edge = (1 + math.sqrt(data.m / data.n)) ** 2
+    standing_out = np.count_nonzero(np.linalg.eigvalsh(Spread(data).y_correlation) > min(noise_edge, 1.5))
+    return int(min(standing_out + 1, MOST_RANK, max(1, data.n // 2)))
+
+
+def _fit_together(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
+    """One kernel for all outputs, of the smoothness that the evidence prefers."""
+    kernel = _input_kernel(data) if data.m == 1 else ICM(_input_kernel(data), rank=_rank(data))
+    return fit_with_smoothness(Search(bind(prior.replace(kernel=kernel), data), data, options))
+
+
+def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
+    """The ICM again with a full noise covariance, if that earns its parameters."""
+    if fitted.factorisation is None or fitted.prior.kernel.rank is not None or data.count < 2 * data.n:
+        return fitted
+    search = Search(fitted.prior.replace(noise=np.diag(fitted.prior.noise)), data, options)
+    to_beat = -fitted.score - data.m * (data.m - 1) / 4
+    outcome = search.descend_from(search.start, search.tolerance, to_beat)
+    if outcome is None or not outcome.converged or (full := search.fitted(outcome)).merit <= fitted.merit:
+        return fitted
+    return full.noting(*fitted.report.choices, "correlated noise, by evidence")
+
+
+def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
+    """Outputs share an ICM where that serves them, and get kernels of their own where it does not."""
+    is_divisible = prior.noise is None and prior.mean is None and prior.solver in ("auto", "exact")
+    if not is_divisible:
+        return _fit_together(prior, data, options)
+    rows = selection_rows(data)
+    sample = data if len(rows) == data.n else data.rows(rows)
+    trials = options if sample is data else replace(options, restarts=0)
+    groups = Grouping(lambda part: _fit_together(prior, part, trials), sample).choose()
+    if sample is not data:
+        groups = [Candidate(g.outputs, _fit_together(prior, data.outputs(g.outputs), options)) for g in groups]
+    if len(groups) == 1:
+        return _with_correlated_noise(groups[0].fitted, data, options).noting("one ICM for all outputs, by evidence")
+    return _side_by_side(prior, groups, data)
+
+
+def _side_by_side(prior: AnyPrior, groups: list[Candidate], data: Data) -> Fitted[AnyPrior]:
+    """Separate fits of some groups of outputs, as one model."""
+    shared = [group for group in groups if len(group.outputs) > 1]
+    alone = sorted((group for group in groups if len(group.outputs) == 1), key=lambda group: group.outputs)
+    terms = [group.fitted.prior.kernel.replace(outputs=group.outputs) for group in shared]
+    if alone:
+        outputs = [group.outputs[0] for group in alone] if shared else None
+        terms.append(Independent([group.fitted.prior.kernel for group in alone], outputs=outputs))
+    values: dict[str, Any] = {"noise": np.empty(data.m), "mean": np.empty(data.m)}
+    for group in groups:
+        for name, joined in values.items():
+            joined[group.outputs] = getattr(group.fitted.prior, name)
+    joint = prior.replace(
+        kernel=Sum(tuple(terms)) if len(terms) > 1 else terms[0],
+        **{name: Parameter(value, prior="default") for name, value in values.items()},
+    )
+
+    def named(group: Candidate) -> str:
+        names = ", ".join(data.output_names[j] for j in group.outputs)
+        return f"{names} ({smoothness_of(group.fitted.prior).__name__})"
+
+    choices = [f"an ICM for {named(group)}, by evidence" for group in shared]
+    choices += [f"kernels of their own for {', '.join(map(named, alone))}, by evidence"] if alone else []
+    reports = [group.fitted.report for group in groups]
+    worst = min(reports, key=lambda report: report.converged)
+    bounded = tuple(
+        f"{path} of {', '.join(data.output_names[j] for j in group.outputs)}"
+        for group in groups
+        for path in group.fitted.report.at_bounds
+    )
+    report = Report(worst.converged, worst.reason, 0, bounded, tuple(choices))
+    return Fitted(joint, report, sum(group.fitted.score for group in groups))

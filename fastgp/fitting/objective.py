@@ -56,6 +56,12 @@ class Point:
             np.einsum("ii->i", self._curvature)[:] += self._prior_bend[free]
         return self._curvature
 
+    def freedom(self) -> float:
+        """The effective number of parameters: each counts by the share of its curvature that is not the prior's."""
+        if self._curvature is None:
+            return float(len(self.u))
+        return float(np.sum(1 - self._prior_bend[self.objective.free] / np.maximum(self._curvature.diagonal(), 1e-300)))
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -57,6 +57,12 @@ class Fitted(Generic[AnyPrior]):
     report: Report
     score: float  # the log likelihood plus the log prior
     factorisation: Factorisation | None = None  # at the final parameters, if it is the one `condition` would make
+    freedom: float = 0.0  # how many parameters the data determine
+
+    @property
+    def merit(self) -> float:
+        """For comparing models of different sizes, as Akaike's criterion does."""
+        return self.score - self.freedom
 
     def noting(self, *choices: str) -> Fitted[AnyPrior]:
         return replace(self, report=replace(self.report, choices=(*self.report.choices, *choices)))
@@ -153,7 +159,7 @@ class Search(Generic[AnyPrior]):
         report = Report(outcome.converged, outcome.reason, count, self.coordinates.at_bounds(point.u))
         evaluation = point.evaluation
         is_final = isinstance(evaluation, Factorisation) and (evaluation.plan.exact or prior.solver != "auto")
-        return Fitted(prior, report, -point.value, evaluation if is_final else None)  # type: ignore[arg-type]
+        return Fitted(prior, report, -point.value, evaluation if is_final else None, point.freedom())  # type: ignore[arg-type]
 
 
 def better(incumbent: Outcome, challenger: Outcome | None, margin: float = CLEAR_GAIN) -> Outcome:

@@ -102,46 +102,59 @@ class ICM(OutputKernel):
             own = {"B": scales.output_covariance()}
         else:
             own = {"W": scales.loadings(self.rank), "kappa": scales.variances(0.1, isinstance(self.kappa, float))}
-        size = "ratio" if all(map(self.is_fixed, own)) else "held"
-        return own | nested("kernel", self.kernel.guess(scales.but(size=size, share=1.0)))
+        inner = scales.but(size="held", share=1.0)
+        if all(map(self.is_fixed, own)):
+            trace = np.trace(self.B) if self.rank is None else np.sum(self.W**2) + np.mean(self.kappa) * scales.m
+            inner = scales.but(y_variance=scales.y_variance * scales.m / (trace or 1.0))
+        return own | nested("kernel", self.kernel.guess(inner))
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Independent(Combination, OutputKernel):
     """Outputs that do not covary: `Independent([k₀, k₁, …])` has a kernel for each.
 
-    `Independent(k)` uses k for all of them, and `fit` then gives each output a copy of its own.
+    `Independent(k)` uses k for all of them, and `fit` then gives each output a copy of its own. `outputs` limits the
+    term to some of the outputs.
     """
 
-    def __init__(self, kernels: Kernel | Sequence[Kernel] = ICM.kernel, *more: Kernel) -> None:
+    outputs: Any = None
+
+    def __init__(self, kernels: Kernel | Sequence[Kernel] = ICM.kernel, *more: Kernel, outputs: Any = None) -> None:
+        self.__dict__["outputs"] = outputs
         super().__init__((*kernels, *more) if isinstance(kernels, Sequence) else (kernels, *more))
 
     def check(self) -> None:
+        self.__dict__["outputs"] = as_positions("outputs", self.outputs)
         for kernel in self.kernels or [None]:
             require_input_kernel("Independent", kernel)
 
     @property
     def output_count(self) -> int:
-        return len(self.kernels)
+        return len(self.kernels) if self.outputs is None else max(self.outputs) + 1
 
     def for_fitting(self, m: int) -> Kernel:
+        m = len(resolve_positions("outputs", self.outputs, m))
         if len(self.kernels) not in (1, m):
             raise ValueError(f"Independent has {len(self.kernels)} kernels but there are {m} outputs; give {m}, or one")
-        return Independent(self.kernels * (m // len(self.kernels)))
+        return self.replace(kernels=self.kernels * (m // len(self.kernels)))
 
     def terms(self, scope: Scope) -> list[Term]:
         self.for_fitting(scope.m)
         one = scope.layout.derive(1, Known(np.ones(1)))
         each = [kernel.products(scope.inside(name)) for name, kernel in self.children()]
-        return [Term((j,), one, each[j % len(each)]) for j in range(scope.m)]
+        outputs = resolve_positions("outputs", self.outputs, scope.m)
+        return [Term((j,), one, each[position % len(each)]) for position, j in enumerate(outputs)]
 
     def guess(self, scales: Scales) -> Guesses:
         guesses: Guesses = {}
-        for name, kernel in self.children():
-            guesses |= nested(name, kernel.guess(scales.among([int(name)])))
+        for j, (name, kernel) in zip(
+            resolve_positions("outputs", self.outputs, scales.m), self.children(), strict=True
+        ):
+            guesses |= nested(name, kernel.guess(scales.among([j])))
         return guesses
 
     def __repr__(self) -> str:
-        return f"Independent({list(self.kernels)!r})"
+        return f"Independent({list(self.kernels)!r}{'' if self.outputs is None else f', outputs={self.outputs}'})"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,116 @@
+"""Which outputs should share a kernel.
+
+Sharing pays when outputs covary, and loses when they depend on different inputs. Each output is fitted alone, a
+few groups are fitted together, and evidence and leave-one-out errors decide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.conditionals import Imputation, leave_one_out
+from fastgp.data import Data
+from fastgp.fitting.search import Fitted
+from fastgp.scales import Spread
+
+MOST_ROWS, TRIAL_FLOPS = 1200, 2e10  # for the trials: rows, and m·n³
+LEAST_VALUES = 12  # of each output among those rows
+MOST_GROUP_FITS = 5
+LEAST_CORRELATION = 0.15
+CLEARLY_WORSE, WORSE_ON_THE_WHOLE = 1.1, 1.02  # ratios of squared errors
+SIGNIFICANT = 2.0  # standard errors
+
+
+def selection_rows(data: Data) -> Indices:
+    """The rows on which the trials run."""
+    most = min(MOST_ROWS, round((TRIAL_FLOPS / data.m) ** (1 / 3)))
+    if data.n <= 1.2 * most:
+        return np.arange(data.n)
+    # Drawn at random, since evenly spaced rows of a grid or a periodic design lie on a few lines.
+    order = np.random.default_rng(0).permutation(data.n)
+    return np.unique(np.concatenate([order[:most], *(order[seen[order]][:LEAST_VALUES] for seen in data.observed)]))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    outputs: list[int]
+    fitted: Fitted[Any]
+
+
+class Grouping:
+    def __init__(self, fit: Callable[[Data], Fitted[Any]], data: Data) -> None:
+        self.fit, self.data, self.fits_left = fit, data, MOST_GROUP_FITS
+        # By a candidate's outputs: their leave-one-out errors, (n, outputs).
+        self.errors: dict[tuple[int, ...], Array] = {}
+        self.alone = [self._trial([j]) for j in range(data.m)]
+
+    def _trial(self, outputs: list[int]) -> Candidate:
+        part = self.data.outputs(outputs)
+        fitted = self.fit(part)
+        factorisation = fitted.factorisation or fitted.prior.factorise(part)
+        # The parameters have seen the left-out values, and each that the data determine flatters the errors.
+        honesty = np.exp(min(1.0, fitted.freedom / part.count))
+        self.errors[tuple(outputs)] = (part.Y - leave_one_out(factorisation, "row").mean) * honesty
+        return Candidate(outputs, fitted if len(outputs) == self.data.m else replace(fitted, factorisation=None))
+
+    def _errors_alone(self, outputs: list[int]) -> Array:
+        return np.hstack([self.errors[(j,)] for j in outputs])
+
+    def choose(self) -> list[Candidate]:
+        is_constant = Spread(self.data).y_variance == 0
+        constants = [self.alone[j] for j in np.flatnonzero(is_constant)]
+        return self._best(np.flatnonzero(~is_constant).tolist()) + constants
+
+    def _best(self, outputs: list[int]) -> list[Candidate]:
+        if len(outputs) < 2 or self.fits_left == 0:
+            return [self.alone[j] for j in outputs]
+        self.fits_left -= 1
+        together, clusters = [self._trial(outputs)], self._clusters(outputs)
+        apart = [self.alone[j] for j in outputs] if len(clusters) == 1 else [c for g in clusters for c in self._best(g)]
+        if sum(candidate.fitted.merit for candidate in apart) > together[0].fitted.merit:
+            return apart
+        if not (losers := self._losers(outputs)):
+            return together
+        divided = self._best([j for j in outputs if j not in losers]) + [self.alone[j] for j in losers]
+        return min(together, divided, key=self._risk)
+
+    def _clusters(self, outputs: list[int]) -> list[list[int]]:
+        """The outputs, split where their errors when fitted alone do not correlate. Largest first."""
+        errors = self._errors_alone(outputs)
+        seen, errors = np.isfinite(errors).astype(float), np.nan_to_num(errors)
+        overlap, sizes = seen.T @ seen, (errors**2).T @ seen
+        correlation = np.abs(errors.T @ errors) / np.sqrt(np.maximum(sizes * sizes.T, 1e-300))
+        linked = (correlation > np.maximum(LEAST_CORRELATION, 3 / np.sqrt(overlap + 1))) | np.eye(
+            len(outputs), dtype=bool
+        )
+        while ((wider := linked @ linked) != linked).any():
+            linked = wider
+        clusters = [np.compress(row, outputs).tolist() for row in np.unique(linked, axis=0)]
+        return sorted(clusters, key=len, reverse=True)
+
+    def _losers(self, outputs: list[int]) -> list[int]:
+        """The outputs that the group predicts worse at new inputs than they do alone: clearly, or on the whole."""
+        shared, alone = self.errors[tuple(outputs)] ** 2, self._errors_alone(outputs) ** 2
+        excess, counts = shared - alone, np.isfinite(alone).sum(axis=0)
+        is_significant = np.nanmean(excess, axis=0) * np.sqrt(counts) > SIGNIFICANT * np.nanstd(excess, axis=0)
+        ratios = np.nansum(shared, axis=0) / np.maximum(np.nansum(alone, axis=0), 1e-300)
+        allowed = WORSE_ON_THE_WHOLE if ratios.mean() > WORSE_ON_THE_WHOLE else CLEARLY_WORSE
+        return np.compress(is_significant & (ratios > allowed), outputs).tolist()
+
+    def _risk(self, candidates: list[Candidate]) -> float:
+        """Log squared errors at new inputs, plus log variances in the gaps, which weigh more the more is missing."""
+        total = 0.0
+        for candidate in candidates:
+            part = self.data.outputs(candidate.outputs)
+            total += float(np.log(np.nanmean(self.errors[tuple(candidate.outputs)] ** 2, axis=0) + 1e-300).sum())
+            if not part.is_complete:
+                factorisation = candidate.fitted.factorisation or candidate.fitted.prior.factorise(part)
+                variance = Imputation(factorisation, 0).moments().variance.mean(axis=0)
+                weights = np.minimum(10 * (1 - part.observed.mean(axis=1)), 3)
+                total += float(np.dot(weights, np.log(variance + 1e-300)))
+        return total
