@@ -6,7 +6,6 @@ import copy
 import inspect
 import pickle
 import warnings
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager
 from dataclasses import fields
@@ -40,20 +39,20 @@ def fit_many(datasets: Iterable[Any], n_jobs: int | None = None, on_error: str =
         raise ValueError(f"on_error is {on_error!r}; expected 'raise' or 'return'")
     total = len(datasets) if isinstance(datasets, Sized) else None
     show = options.pop("progress", None)
-    _check_options(options)
+    check_options(options)
     results: list[Any] = []
-    attempts = attempt_each(partial(_fit_packed, options), map(_packed, datasets), n_jobs, total)
+    attempts = attempt_each(partial(fit_packed, options), map(packed, datasets), n_jobs, total, ordered=True)
     with Progress(show, "fit_many", "fits", total) as progress, closing(attempts):
-        for result in attempts:
+        for position, result in attempts:
             if isinstance(result, Exception) and on_error == "raise":
-                raise _numbered(result, len(results))
+                raise _numbered(result, position)
             results.append(result)
             progress.step()
     _warn_if_unconverged(results)
     return results
 
 
-def _check_options(options: dict[str, Any]) -> None:
+def check_options(options: dict[str, Any]) -> None:
     """A mistake that every fit would share is raised once, before any work."""
     of_prior = [entry.name for entry in fields(GP)]
     of_fit = [name for name in inspect.signature(GP.fit).parameters if name not in ("self", "X", "Y")]
@@ -62,7 +61,7 @@ def _check_options(options: dict[str, Any]) -> None:
     GP(**{name: value for name, value in options.items() if name in of_prior})
 
 
-def _packed(dataset: Any) -> bytes | Exception:
+def packed(dataset: Any) -> bytes | Exception:
     """A snapshot, because a generator may refill its arrays while this data set waits for a worker."""
     if not isinstance(dataset, tuple | list) or len(dataset) not in (2, 3):
         found = f"has {len(dataset)} parts" if isinstance(dataset, tuple | list) else f"is a {type(dataset).__name__}"
@@ -73,7 +72,7 @@ def _packed(dataset: Any) -> bytes | Exception:
         return TypeError(f"an item of datasets cannot be sent to a worker ({error}); expected arrays or data frames")
 
 
-def _fit_packed(options: dict[str, Any], dataset: bytes | Exception) -> Posterior:
+def fit_packed(options: dict[str, Any], dataset: bytes | Exception) -> Posterior:
     if isinstance(dataset, Exception):
         raise dataset
     # Every fit gets the seed as it was given, even if it is a generator that fitting advances.
@@ -98,35 +97,36 @@ def _warn_if_unconverged(results: list[Any]) -> None:
 
 
 def attempt_each(
-    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, total: int | None
-) -> Generator[Result | Exception, None, None]:
-    """`function` of each item, or the exception that it raised, in order. A process's death loses no other."""
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, total: int | None, ordered: bool
+) -> Generator[tuple[int, Result | Exception], None, None]:
+    """Each item's position, with `function` of it or the exception that it raised. No failure loses another item."""
     from concurrent.futures import BrokenExecutor
 
     n_jobs = _job_count(n_jobs, total)
-    attempt, remaining = partial(_attempt, function), iter(items)
-    unanswered: deque[Item] = deque()
+    attempt, remaining = partial(_attempt, function), enumerate(items)
+    unanswered: dict[int, Item] = {}
 
-    def dispatched() -> Iterator[Item]:
-        for item in remaining:
-            unanswered.append(item)
-            yield item
+    def dispatched() -> Iterator[tuple[int, Item]]:
+        for position, item in remaining:
+            unanswered[position] = item
+            yield position, item
 
     while True:
         try:
             # Threads of this process share its settings, so they are also restored here, after the last of them.
-            with _steady(), closing(stream(attempt, dispatched(), n_jobs)) as results:
-                for result in results:
-                    unanswered.popleft()
-                    yield result
+            with _steady(), closing(stream(attempt, dispatched(), n_jobs, ordered)) as results:
+                for position, result in results:
+                    del unanswered[position]
+                    yield position, result
             return
         except BrokenExecutor:
             # Any of the items under way may have killed the worker. Run alone, only the culprit does so again.
-            while unanswered:
+            for position in list(unanswered):
                 try:
-                    yield from stream(attempt, [unanswered.popleft()], n_jobs)
+                    (answer,) = stream(attempt, [(position, unanswered.pop(position))], n_jobs)
                 except BrokenExecutor:
-                    yield MemoryError("its worker process died twice, most likely for lack of memory")
+                    answer = position, MemoryError("its worker process died twice, most likely for lack of memory")
+                yield answer
 
 
 def _job_count(n_jobs: int | None, total: int | None) -> int:
@@ -140,14 +140,15 @@ def _job_count(n_jobs: int | None, total: int | None) -> int:
     return count if total is None else max(1, min(count, total))
 
 
-def _attempt(function: Callable[[Item], Result], item: Item) -> Result | Exception:
+def _attempt(function: Callable[[Item], Result], numbered: tuple[int, Item]) -> tuple[int, Result | Exception]:
+    position, item = numbered
     try:
         with _steady():
-            return function(item)
+            return position, function(item)
     except Exception as error:
         # A traceback would keep the failed fit's matrices alive.
         error.__cause__ = error.__context__ = None
-        return error.with_traceback(None)
+        return position, error.with_traceback(None)
 
 
 @cache

@@ -28,14 +28,15 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
 
 
 def stream(
-    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None = None
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None = None, ordered: bool = True
 ) -> Generator[Result, None, None]:
-    """`function` of each item through joblib, in order, reading the items only a little ahead of the workers."""
+    """`function` of each item through joblib, reading the items only a little ahead of the workers."""
     from joblib import Parallel, delayed
     from joblib.parallel import MultiprocessingBackend
 
-    # The multiprocessing backend cannot hand results over as they come.
-    return_as = "list" if isinstance(_backend(), MultiprocessingBackend) else "generator"
+    return_as = "generator" if ordered else "generator_unordered"
+    if isinstance(_backend(), MultiprocessingBackend):  # it cannot hand results over as they come
+        return_as = "list"
     # Items are bound in advance because joblib would scatter a large argument to one Dask worker, and lose it
     # with that worker. Nor are they memory-mapped, since results may outlive joblib's temporary files.
     tasks = (delayed(partial(_without_nesting, function, item))() for item in items)

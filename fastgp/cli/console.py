@@ -1,0 +1,62 @@
+"""Reports go to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing from a file that a terminal would obey."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def note(text: str) -> None:
+    print(f"fastgp: {printable(text)}", file=sys.stderr)
+
+
+def reason(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    is_expected = isinstance(error, ValueError | TypeError | MemoryError | OSError) and str(error)
+    return " ".join((str(error) if is_expected else f"{type(error).__name__}: {error}").splitlines())
+
+
+def report(as_json: bool, facts: Mapping[str, Any], text: str) -> None:
+    if as_json:
+        print(json.dumps(_plain(facts), indent=2))
+    elif text:
+        print("\n".join(map(printable, text.split("\n"))))
+
+
+def _plain(value: Any) -> Any:
+    """Only what strict JSON has, so no NaN."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def aligned(corner: str, records: Mapping[str, Mapping[str, Any]]) -> str:
+    """A row for each record, under the records' keys."""
+    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    rows: list[Sequence[str]] = [[corner, *keys]]
+    rows += [[printable(name), *(_shown(record.get(key)) for key in keys)] for name, record in records.items()]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and math.isfinite(value):
+        return f"{value:.4g}"
+    return "-" if value is None or isinstance(value, float) else str(value)

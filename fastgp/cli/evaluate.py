@@ -1,0 +1,31 @@
+"""`fastgp evaluate`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from fastgp.cli import cells
+from fastgp.cli.console import report
+from fastgp.cli.models import Models
+from fastgp.cli.predict import Router
+from fastgp.cli.reading import open_table
+from fastgp.cli.scores import Scores
+
+
+def run(given: Namespace) -> int:
+    models = Models(given.model)
+    roles, scores = models.roles, Scores(models.roles)
+    if given.table is None:
+        for group in models.groups:
+            scores.add_left_out(models[group])
+    else:
+        source = open_table(given.table, [*roles.needed, *roles.outputs], given)
+        with Router(models, given.skip_incomplete, "evaluate") as router:
+            for rows in source.slices(roles.width):
+                for positions, posterior, X in router.shares(rows):
+                    scores.add(posterior, posterior.predict(X), cells.read_columns(rows.take(positions), roles.outputs))
+    if not scores.by_output():
+        raise ValueError(f"{given.table or given.model} has no value of {', '.join(roles.outputs)} to score")
+    title = "Leave-one-out scores" if given.table is None else f"Scores on {given.table}"
+    report(given.json, scores.by_output(), scores.text(title))
+    return 0

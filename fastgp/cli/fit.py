@@ -1,0 +1,53 @@
+"""`fastgp fit`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fastgp.cli.console import note, reason, report
+from fastgp.cli.models import check_destination
+from fastgp.cli.scores import Scores
+from fastgp.cli.show import facts_of
+from fastgp.cli.training import read_training
+from fastgp.gp import fit
+
+
+def run(given: Namespace) -> int:
+    check_destination(given.out, given.table, is_folder=given.by is not None)
+    training = read_training(given, given.by)
+    if given.by is not None:
+        from fastgp.cli.groups import fit_groups
+
+        with _workers(given):
+            return fit_groups(training, given.out, given.json)
+    _, dataset = training.whole()
+    with _workers(given):
+        posterior = fit(*dataset, **training.options)
+        posterior.save(given.out)
+        scores = Scores(training.roles)
+        try:
+            scores.add_left_out(posterior)
+        except (ValueError, MemoryError) as error:
+            note(f"the model is saved, but has no leave-one-out scores: {reason(error)}")
+        facts = facts_of(posterior) | {"leave_one_out": scores.by_output()}
+        report(given.json, facts, f"{posterior}\n{scores.text('Leave-one-out scores')}".rstrip())
+    return 0
+
+
+@contextmanager
+def _workers(given: Namespace) -> Iterator[None]:
+    if given.scheduler is None and given.jobs is None:
+        yield
+        return
+    from joblib import parallel_config
+
+    if given.scheduler is None:
+        with parallel_config(n_jobs=given.jobs):
+            yield
+    else:
+        from distributed import Client
+
+        with Client(given.scheduler), parallel_config("dask"):
+            yield

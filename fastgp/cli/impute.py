@@ -1,0 +1,46 @@
+"""`fastgp impute`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastgp.cli import cells
+from fastgp.cli.console import report
+from fastgp.cli.models import check_destination
+from fastgp.cli.predict import wide
+from fastgp.cli.reading import is_parquet
+from fastgp.cli.training import read_training
+from fastgp.cli.writing import as_text, extended, write_table
+from fastgp.gp import fit
+
+
+def run(given: Namespace) -> int:
+    check_destination(given.out, given.table)
+    training = read_training(given)
+    rows, source, outputs = training.rows, training.rows.source, training.roles.outputs
+    if training.roles.classes:
+        raise ValueError("impute fills in numbers, but the outputs are classes; use fit and predict")
+    used, dataset = training.whole()
+    prediction = fit(*dataset, **training.options).impute()
+    table, deviations, counts = rows.table, [], {}
+    for name, mean, std in zip(outputs, wide(prediction.mean).T, wide(prediction.std).T, strict=True):
+        values = cells.numbers(rows, name).copy()
+        spread = np.where(np.isnan(values), np.nan, 0.0)
+        gaps = np.isnan(values) & used
+        values[gaps], spread[gaps] = mean[gaps[used]], std[gaps[used]]
+        filled = pa.array(values, mask=np.isnan(values))
+        if source.is_text and not is_parquet(given.out):  # known cells keep their spelling
+            filled = pc.if_else(gaps, as_text(filled, source.decimal), rows.column(name))
+        position = source.position(name)
+        table = table.set_column(position, table.column_names[position], filled)
+        deviations.append((f"{name}_std", pa.array(spread, mask=np.isnan(spread))))
+        counts[name] = int(gaps.sum())
+    write_table(given.out, source, [extended(replace(rows, table=table), deviations)])
+    text = "Filled cells: " + ", ".join(f"{count:,} of {name}" for name, count in counts.items())
+    report(given.json, {"rows": len(rows), "filled": counts}, text)
+    return 0

@@ -1,0 +1,70 @@
+"""The entry point: parse, run one command, and turn whatever goes wrong into one line."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from fastgp.cli.arguments import build_parser
+from fastgp.cli.console import note, reason
+
+EXTRAS = {"pyarrow": "pyarrow", "dask": "'dask[distributed]'", "distributed": "'dask[distributed]'"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 for success, 1 for a failure, 2 for a mistake in the arguments, 130 if interrupted."""
+    parser, words = build_parser(), sys.argv[1:] if arguments is None else arguments
+    given = parser.parse_args(words or ["--help"])
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            status = _run(given)
+            sys.stdout.flush()
+            return status
+    except KeyboardInterrupt:
+        note("interrupted" + ("; the same command resumes" if getattr(given, "by", None) else ""))
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has had enough; Python would try to flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        library = EXTRAS.get(str(error.name).partition(".")[0]) if isinstance(error, ModuleNotFoundError) else None
+        note(f"error: this needs a library: pip install {library}" if library else f"error: {reason(error)}")
+    return 1
+
+
+def _run(given: Namespace) -> int:
+    if given.command == "bench":
+        from fastgp.benchmark import compare_with_naive
+
+        for line in compare_with_naive():
+            print(line, flush=True)
+        return 0
+    if given.command != "show":
+        _import_arrow_alone()
+    return importlib.import_module(f"fastgp.cli.{given.command}").run(given)
+
+
+def _import_arrow_alone() -> None:
+    """PyArrow imports pandas, if it can, on making its first array. That would double a small job's time."""
+    import pyarrow
+
+    sys.meta_path.insert(0, blocker := _WithoutPandas())
+    try:
+        pyarrow.array([0])
+    finally:
+        sys.meta_path.remove(blocker)
+
+
+class _WithoutPandas:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)

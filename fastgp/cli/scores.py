@@ -1,0 +1,72 @@
+"""Scores of predictions, summed a batch at a time."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from fastgp.arrays import Array
+from fastgp.cli.cells import is_missing
+from fastgp.cli.console import aligned
+from fastgp.cli.models import Roles, class_name, classes_of
+from fastgp.cli.predict import class_probabilities, wide
+from fastgp.posterior import Posterior
+
+
+class Scores:
+    def __init__(self, roles: Roles) -> None:
+        self._roles = roles
+        self._sums: dict[str, Counter[str]] = defaultdict(Counter)
+        self._origins: dict[str, float] = {}  # squares are taken about a true value, so that they do not cancel
+
+    def add_left_out(self, posterior: Posterior) -> None:
+        truth = dict(zip(self._roles.outputs, posterior.data.Y.T, strict=True))
+        for name, classes in classes_of(posterior).items():
+            truth[name] = np.array([*classes, None], object)[np.nan_to_num(truth[name], nan=-1).astype(int)]
+        self.add(posterior, posterior.loo(), truth)
+
+    def add(self, posterior: Posterior, prediction: Any, truth: dict[str, Array]) -> None:
+        if self._roles.classes:
+            for name, probabilities in class_probabilities(posterior, prediction).items():
+                self._add_classes(name, probabilities, truth[name])
+            return
+        Y = np.column_stack(list(truth.values()))
+        low, high = map(wide, prediction.interval(0.95))
+        error, density = Y - wide(prediction.mean), wide(prediction.log_density(Y))
+        covered = (low <= Y) & (high >= Y)
+        for j, name in enumerate(truth):
+            if (seen := ~np.isnan(Y[:, j])).any():
+                y = Y[seen, j] - self._origins.setdefault(name, Y[seen, j][0])
+                miss = error[seen, j]
+                terms = {"y": y, "y²": y**2, "error²": miss**2, "mae": abs(miss), "nlpd": -density[seen, j]}
+                self._accumulate(name, terms | {"coverage_95": covered[seen, j]})
+
+    def _add_classes(self, name: str, probabilities: dict[str, Array], truth: Array) -> None:
+        if (seen := ~is_missing(truth)).any():
+            table = np.column_stack(list(probabilities.values()))[seen]
+            names = np.array([class_name(value) for value in truth[seen].tolist()])
+            is_true = names[:, None] == np.array(list(probabilities))
+            with np.errstate(divide="ignore"):  # a class that training never saw has an infinite loss
+                loss = -np.log((table * is_true).sum(axis=1))
+            self._accumulate(name, {"accuracy": is_true[np.arange(len(table)), table.argmax(axis=1)], "log_loss": loss})
+
+    def _accumulate(self, name: str, terms: dict[str, Array]) -> None:
+        self._sums[name].update({key: values.sum().item() for key, values in terms.items()})
+        self._sums[name]["count"] += len(next(iter(terms.values())))
+
+    def by_output(self) -> dict[str, dict[str, float]]:
+        return {name: _finished(self._sums[name]) for name in self._roles.outputs if name in self._sums}
+
+    def text(self, title: str) -> str:
+        return f"{title}\n{aligned('output', self.by_output())}" if self._sums else ""
+
+
+def _finished(sums: Counter[str]) -> dict[str, float]:
+    means = {key: total / sums["count"] for key, total in sums.items() if key != "count"}
+    if "error²" in means:
+        squared, variance = means.pop("error²"), means.pop("y²") - means.pop("y") ** 2
+        means = {"r2": 1 - squared / variance if variance > 0 else math.nan, "rmse": math.sqrt(squared)} | means
+    return {"count": sums["count"], **means}

@@ -1,0 +1,118 @@
+"""Tables written a batch at a time, which appear under their name only when they are whole."""
+
+from __future__ import annotations
+
+import gzip
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastgp.cli.reading import Rows, Source, compression, is_parquet
+from fastgp.files import replacing
+
+# What a spreadsheet would run as a formula. A number is harmless, and so is a lone sign.
+FORMULA = r"(?s)^\s*[=+\-@]."
+NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
+
+
+def extended(rows: Rows, columns: list[tuple[str, pa.Array]]) -> pa.Table:
+    """The rows with more columns on their right."""
+    names = [name for name, _ in columns]
+    for name, count in Counter(rows.source.names + names).items():
+        if count > 1 and name in names:
+            raise ValueError(f"the result would have two columns named {name!r}; rename the one in {rows.source.path}")
+    arrays = [*rows.table.columns, *(values for _, values in columns)]
+    return pa.table(arrays, rows.table.column_names + names, metadata=rows.table.schema.metadata)
+
+
+def write_table(path: Path, source: Source, tables: Iterable[pa.Table]) -> int:
+    """Writes one or more tables that extend `source`'s columns, and counts their rows."""
+    count = 0
+
+    def counted() -> Iterator[pa.Table]:
+        nonlocal count
+        for table in tables:
+            count += len(table)
+            yield table
+
+    with replacing(path) as file, _compressed(file, path) as stream:
+        if is_parquet(path):
+            _write_parquet(stream, counted())
+        else:
+            _write_csv(stream, counted(), source, _delimiter(path, source))
+    return count
+
+
+def _compressed(file: BinaryIO, path: Path) -> AbstractContextManager[Any]:
+    # The lowest level, because digits shrink little further and the default takes several times as long.
+    return gzip.GzipFile("", "wb", 1, file, mtime=0) if compression(path) else nullcontext(file)
+
+
+def _write_parquet(stream: Any, tables: Iterator[pa.Table]) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    first = next(tables)
+    repetitive = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with ParquetWriter(stream, first.schema, use_dictionary=repetitive) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _delimiter(path: Path, source: Source) -> str:
+    if ".tsv" in map(str.lower, path.suffixes[-2:]):
+        return "\t"
+    return source.delimiter if source.delimiter != "\t" else ";" if source.decimal == "," else ","
+
+
+def _write_csv(stream: Any, tables: Iterator[pa.Table], source: Source, delimiter: str) -> None:
+    """PyArrow's writer quotes either every text cell or none, so it would change the look of those passed through."""
+    copied = len(source.schema) if source.is_text else 0
+    if source.has_byte_order_mark:
+        stream.write("\ufeff".encode())
+    for index, table in enumerate(tables):
+        for part in (
+            [table] if index else [pa.table([[name] for name in table.column_names], table.column_names), table]
+        ):
+            cells = [*part.columns[:copied], *(as_text(column, source.decimal) for column in part.columns[copied:])]
+            _write_lines(stream, [_quoted(column.combine_chunks(), delimiter) for column in cells], delimiter)
+
+
+def as_text(column: Any, decimal: str) -> Any:
+    """Values as CSV cells. Text that a spreadsheet would run gets the apostrophe that keeps it text."""
+    try:
+        text = column.cast(pa.string()).fill_null("")
+    except pa.ArrowException:
+        raise ValueError(f"a column of {column.type} cannot be written as CSV; write a .parquet file") from None
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        return text if decimal == "." else pc.replace_substring(text, ".", decimal)
+    runs = pc.and_not(pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, NUMBER))
+    return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _characters(text: pa.StringArray) -> pa.Buffer:
+    """The bytes of all cells, end to end."""
+    _, offsets, characters = text.buffers()
+    start, stop = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
+    return characters[start:stop]
+
+
+def _quoted(text: pa.StringArray, delimiter: str) -> pa.StringArray:
+    special = f'{delimiter}"\r\n'
+    characters = _characters(text).to_pybytes() if len(text) else b""
+    if not any(byte in characters for byte in special.encode()):
+        return text
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, f"[{special}]"), quoted, text)
+
+
+def _write_lines(stream: Any, cells: list[pa.StringArray], delimiter: str) -> None:
+    if len(cells[0]):
+        ended = pc.binary_join_element_wise(cells[-1], "\n", "")
+        stream.write(_characters(pc.binary_join_element_wise(*cells[:-1], ended, delimiter)))

@@ -1,0 +1,346 @@
+import csv
+import gzip
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastgp
+from fastgp.cli.main import main
+from fastgp.cli.models import INDEX
+from fastgp.storage import load
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+ROWS = 36
+SITES = np.array(["north", "NA", "Zürich"] * (ROWS // 3))
+DAYS = np.datetime64("2024-01-01") + np.arange(ROWS) * 5
+_rng = np.random.default_rng(0)
+X = _rng.uniform(0, 3, ROWS).round(4)
+A = (np.sin(2 * X) + (SITES == "NA") + np.arange(ROWS) / 50 + 0.05 * _rng.normal(size=ROWS)).round(4)
+B = (2 * A + 0.1 * _rng.normal(size=ROWS)).round(4)
+B[[3, 20]] = np.nan
+CLEAN = "id,site,day,x,a,b\n" + "".join(
+    f"{row:03d},{SITES[row]},{DAYS[row]},{X[row]},{A[row]},{B[row]}\n".replace("nan", "") for row in range(ROWS)
+)
+INPUTS = {"site": SITES, "day": DAYS, "x": X}
+FIT = "fit t.csv --outputs a,b --ignore id -o model"
+FIT_BY = "fit t.csv --outputs a --inputs x --by site -o models --jobs 1 --json"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder that holds t.csv, and gives its standard output, or if it fails, its error."""
+    monkeypatch.chdir(tmp_path)
+    write("t.csv", CLEAN)
+
+    def command(words, status=0):
+        assert main(words.split()) == status, capsys.readouterr().err
+        command.shown = capsys.readouterr()
+        return command.shown.err if status else command.shown.out
+
+    return command
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return fastgp.fit(INPUTS, {"a": A, "b": B})
+
+
+@pytest.fixture
+def model(run, expected):
+    expected.save("model")
+
+
+def write(name, text):
+    Path(name).write_bytes(text.encode())
+
+
+def read(name, delimiter=","):
+    with open(name, newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file, delimiter=delimiter)
+    return dict(zip(header, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def with_cell(row, column, text, table=CLEAN):
+    """Rows count from 1 at the header, as in messages."""
+    rows = [line.split(",") for line in table.splitlines()]
+    rows[row - 1][rows[0].index(column)] = text
+    return "".join(",".join(cells) + "\n" for cells in rows)
+
+
+def day_first(text):
+    for day in DAYS.tolist():
+        text = text.replace(str(day), day.strftime("%d/%m/%Y"))
+    return text
+
+
+def test_fit_and_predict_give_what_the_library_gives(run, expected):
+    printed = run(FIT)
+    assert "Gaussian process posterior" in printed and "Leave-one-out" in printed
+    run("predict model t.csv -o out.csv --interval 0.9")
+    found, prediction = read("out.csv"), expected.predict(INPUTS)
+    assert list(found)[6:] == [f"{name}_{kind}" for name in "ab" for kind in ("mean", "std", "low", "high")]
+    np.testing.assert_allclose(found["b_mean"].astype(float), prediction.mean[:, 1], rtol=1e-9)
+    np.testing.assert_allclose(found["a_std"].astype(float), prediction.std[:, 0], rtol=1e-9)
+    np.testing.assert_allclose(found["b_high"].astype(float), prediction.interval(0.9)[1][:, 1], rtol=1e-9)
+
+
+SPELLINGS = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "dates with slashes": CLEAN.replace("2024-01-", "2024/01/"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "NA": CLEAN.replace(",\n", ",NA\n"),
+    "blank rows": CLEAN.replace("\n005", "\n\n  \n,,,,,\n005") + "\n\n",
+    "title": "Trial of a, b\n\n" + CLEAN,
+    "padded title": "Trial,,,,,\n,,,,,\n" + CLEAN,
+    "spaces and capitals": CLEAN.replace("id,site,day,x,a,b", "ID,Site,Day,X,A,B").replace(",", " , "),
+    "unnamed columns": "".join(f"{row or ''},{line},\n" for row, line in enumerate(CLEAN.splitlines())),
+    "decomposed accents": CLEAN.replace("ü", "u\u0308", 3),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_table_as_people_save_it_gives_the_clean_data(run, expected, spelling):
+    write("t.csv", SPELLINGS[spelling])
+    run(FIT)
+    np.testing.assert_array_equal(load("model").data.X, expected.data.X)
+    np.testing.assert_array_equal(load("model").data.Y, expected.data.Y)
+
+
+def test_options_say_how_a_table_is_written(run, expected):
+    Path("t.csv.gz").write_bytes(gzip.compress(day_first(CLEAN).encode("utf-16")))
+    assert "--encoding" in run(FIT.replace(".csv", ".csv.gz"), 1)
+    run(FIT.replace(".csv", ".csv.gz") + " --encoding utf-16 --date-format %d/%m/%Y")
+    np.testing.assert_array_equal(load("model").data.X, expected.data.X)
+
+
+FAULTS = {
+    "row 9, column 'x': 'broken' is not a number": with_cell(9, "x", "broken"),
+    "row 11, column 'a': '?' is not a number": with_cell(9, "a", "?").replace("\n003", "\n \n\n003"),
+    "row 4, column 'x': '1,234' is not a number": with_cell(4, "x", "1@234").replace(",", "\t").replace("@", ","),
+    "row 4, column 'x': '1.234' is not a number": with_cell(4, "x", "1@234")
+    .translate(str.maketrans(",.@", ";,."))
+    .strip(),
+    "row 5, column 'x': this input is missing": with_cell(5, "x", ""),
+    "row 5, column 'b': the value is infinite": with_cell(5, "b", "inf"),
+    "row 2, column 'day': '01/01/2024' is not a date": day_first(CLEAN),
+    "row 7, column 'day': '2024-02-30' is not a date": with_cell(7, "day", "2024-02-30"),
+    "row 6: expected 6 fields, as in the header, but found 7": with_cell(6, "x", "1,5"),
+    "row 6, column 'b': a quote opens here": with_cell(6, "b", '"1'),
+    "row 38, column 'id': 'Total' marks a row of totals": CLEAN + "Total,north,2024-01-01,50,20,40\n",
+    "has no column 'b'; its header has 'id', 'site'": CLEAN.replace("a,b", "a,c", 1),
+    "has 2 columns named 'x'": CLEAN.replace("day,x", "x,x"),
+    "has a header but no rows": CLEAN.splitlines(keepends=True)[0],
+    "is empty": "",
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_faulty_table_gives_one_line_that_names_the_cause(run, message):
+    write("t.csv", FAULTS[message])
+    error = run(FIT, 1)
+    assert message in error and error.count("\n") == 1
+    assert os.listdir() == ["t.csv"]
+
+
+def test_numbers_are_categories_only_on_request(run):
+    write("t.csv", CLEAN.replace("north", "1").replace("Zürich", "2b"))
+    assert "--categorical" in run(FIT, 1)
+    assert json.loads(run(FIT + " --categorical site --json"))["inputs"]["site"] == "category"
+
+
+def test_other_columns_pass_through_unchanged(run, model):
+    lines = [
+        "code,x,site,day,note,note",
+        '007,1.50,north,2024-02-01,"a, ""b""\nc",1e3',
+        "=1+1, 2 ,NA,2024-02-01 06:00,NA,-0.10",
+        "12345678901234567890,+.5e0,Zürich,2024-02-01,, é ",
+    ]
+    write("new.csv", "\n".join(lines))
+    run("predict model new.csv -o out.csv --mean-only")
+    text = Path("out.csv").read_text(encoding="utf-8")
+    assert all(line + "," in text for line in lines)
+
+
+def test_predictions_keep_the_dialect_of_their_table(run, model, expected):
+    write("new.csv", SPELLINGS["semicolons and decimal commas"])
+    run("predict model new.csv -o out.csv")
+    means = read("out.csv", ";")["a_mean"]
+    assert all("," in mean for mean in means)
+    np.testing.assert_allclose(np.char.replace(means, ",", ".").astype(float), expected.mean(INPUTS)[:, 0])
+
+
+def test_batches_join_up_and_rows_keep_their_numbers(run, model, monkeypatch):
+    run("predict model t.csv -o whole.csv")
+    monkeypatch.setattr("fastgp.cli.reading.BATCH_BYTES", 200)
+    monkeypatch.setattr("fastgp.cli.reading.BATCH_CELLS", 20)
+    run("predict model t.csv -o parts.csv.gz")
+    Path("parts.csv").write_bytes(gzip.decompress(Path("parts.csv.gz").read_bytes()))
+    np.testing.assert_allclose(*(read(name)["b_std"].astype(float) for name in ("parts.csv", "whole.csv")))
+    before, files = Path("whole.csv").read_bytes(), set(os.listdir())
+    write("t.csv", with_cell(35, "x", "late").replace("\n01", "\n \n01"))
+    assert "row 45, column 'x'" in run("predict model t.csv -o whole.csv", 1)
+    assert Path("whole.csv").read_bytes() == before and set(os.listdir()) == files
+
+
+def test_parquet_keeps_its_types_and_its_text_stays_text_in_csv(run, expected):
+    notes = ["=SUM(A1)", "-5", "-", "@home"] * (ROWS // 4)
+    table = pa.table({"id": notes, **INPUTS, "a": A, "b": pa.array(B, mask=np.isnan(B))})
+    pq.write_table(table, "t.parquet")
+    run(FIT.replace(".csv", ".parquet"))
+    run("predict model t.parquet -o out.parquet")
+    found = pq.read_table("out.parquet")
+    assert found.select(table.column_names).equals(table)
+    np.testing.assert_allclose(found["a_mean"], expected.mean(INPUTS)[:, 0], rtol=1e-9)
+    run("predict model t.parquet -o out.csv")
+    assert read("out.csv")["id"][:4].tolist() == ["'=SUM(A1)", "-5", "-", "'@home"]
+
+
+def test_time_zones_are_converted_and_never_assumed(run):
+    write("t.csv", "t,y\n" + "".join(f"2024-03-01T{hour:02d}:00:00Z,{np.sin(hour / 3)}\n" for hour in range(20)))
+    run("fit t.csv --outputs y -o model")
+    write("new.csv", "t\n2024-03-01T05:00:00Z\n2024-03-01T07:00:00+02:00\n")
+    run("predict model new.csv -o out.csv")
+    np.testing.assert_allclose(read("out.csv")["y_mean"].astype(float), np.sin(5 / 3), atol=1e-2)
+    write("new.csv", "t\n2024-03-01T05:00:00\n")
+    assert "zoned" in run("predict model new.csv -o out.csv", 1)
+
+
+def test_incomplete_rows_and_new_categories_are_reported(run, model):
+    write("t.csv", with_cell(3, "x", "NA", with_cell(4, "site", "nort")))
+    assert "row 3, column 'x'" in run("predict model t.csv -o out.csv", 1)
+    assert json.loads(run("predict model t.csv -o out.csv --skip-incomplete --json")) == {"rows": ROWS, "skipped": 1}
+    assert "'nort'" in run.shown.err
+    assert np.flatnonzero(read("out.csv")["a_mean"] == "").tolist() == [1]
+
+
+def test_no_input_and_no_column_is_overwritten(run, model):
+    os.symlink("t.csv", "link.csv")
+    for words in (
+        "predict model t.csv -o link.csv",
+        "predict model t.csv -o model",
+        "fit t.csv --outputs a -o ./t.csv",
+    ):
+        assert "would overwrite the input" in run(words, 1)
+    assert Path("t.csv").read_bytes() == CLEAN.encode()
+    run("predict model t.csv -o out.csv")
+    assert "two columns named 'a_mean'" in run("predict model out.csv -o again.csv", 1)
+
+
+def test_impute_changes_only_the_gaps(run, expected):
+    assert json.loads(run("impute t.csv --outputs a,b --ignore id -o out.csv --json"))["filled"] == {"a": 0, "b": 2}
+    found, known = read("out.csv"), ~np.isnan(B)
+    assert all((found[name] == cells)[known].all() for name, cells in read("t.csv").items())
+    np.testing.assert_allclose(found["b"].astype(float), expected.impute().mean[:, 1], rtol=1e-9)
+    np.testing.assert_allclose(found["b_std"].astype(float), expected.impute().std[:, 1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("table", ["", "t.csv"])
+def test_scores_follow_their_definitions(run, model, expected, monkeypatch, table):
+    monkeypatch.setattr("fastgp.cli.reading.BATCH_BYTES", 300)
+    prediction, seen = expected.predict(INPUTS) if table else expected.loo(), ~np.isnan(B)
+    error, std = (B - prediction.mean[:, 1])[seen], prediction.std[seen, 1]
+    assert json.loads(run(f"evaluate model {table} --json"))["b"] == pytest.approx(
+        {
+            "count": ROWS - 2,
+            "r2": 1 - np.mean(error**2) / np.var(B[seen]),
+            "rmse": np.sqrt(np.mean(error**2)),
+            "mae": np.mean(abs(error)),
+            "nlpd": np.mean(0.5 * (error / std) ** 2 + np.log(std * np.sqrt(2 * np.pi))),
+            "coverage_95": np.mean(abs(error) <= 1.959964 * std),
+        }
+    )
+
+
+def test_show(run, model, expected):
+    assert run("show model") == f"{expected}\n"
+    facts = json.loads(run("show model --json"))
+    assert facts["inputs"] == {"site": "category", "day": "date", "x": "number"}
+    assert facts["log_likelihood"] == pytest.approx(expected.log_likelihood)
+    assert "not a saved fastgp model" in run("show t.csv", 1)
+
+
+def test_model_options_reach_the_fit(run):
+    run("fit t.csv --outputs a,b --inputs x --kernel matern32 --rank 1 --full-noise -o model")
+    kernel = fastgp.kernels.ICM(fastgp.kernels.Matern32(), rank=1)
+    direct = fastgp.fit(X, np.column_stack([A, B]), kernel=kernel, noise="full")
+    assert load("model").log_likelihood == pytest.approx(direct.log_likelihood)
+    run("fit t.csv --outputs a --inputs day --variances x -o model")
+    np.testing.assert_array_equal(load("model").data.y_var[:, 0], X)
+
+
+def test_each_row_is_predicted_by_the_model_of_its_group(run):
+    assert json.loads(run(FIT_BY.replace("--jobs 1", "--jobs 2")))["fitted"] == 3
+    run("predict models t.csv -o out.csv")
+    for site in set(SITES):
+        own = site == SITES
+        direct = fastgp.fit(X[own], A[own]).mean(X[own])
+        np.testing.assert_allclose(read("out.csv")["a_mean"][own].astype(float), direct, rtol=1e-9)
+    assert json.loads(run("show models --json"))["groups"]["NA"]["rows"] == ROWS // 3
+    assert json.loads(run("evaluate models --json"))["a"]["count"] == ROWS
+    write("t.csv", with_cell(8, "site", "south"))
+    assert "row 8, column 'site': there is no model for 'south'" in run("predict models t.csv -o out.csv", 1)
+
+
+def test_a_failed_group_is_listed_and_only_changed_groups_are_fitted_again(run):
+    write("t.csv", with_cell(2, "a", "oops"))
+    assert "group 'north' failed: t.csv, row 2, column 'a'" in run(FIT_BY, 1)
+    assert json.loads(run.shown.out)["fitted"] == 2
+    assert "its fit failed" in run("predict models t.csv -o out.csv", 1)
+    write("t.csv", with_cell(3, "a", "0.5"))
+    assert json.loads(run(FIT_BY)) == {"fitted": 2, "already_fitted": 1, "failed": {}, "not_converged": []}
+    assert json.loads(run(FIT_BY + " --kernel matern12"))["fitted"] == 3
+    assert len(os.listdir("models")) == 3 + 1
+
+
+def test_a_name_cannot_steer_a_path(run, tmp_path):
+    names = ["../up", f"{tmp_path}/root", "..", "a", "A", "a/", "x" * 400, "CON", INDEX]
+    write("t.csv", "site,x,a\n" + "".join(f"{names[row % 9]},{X[row]},{A[row]}\n" for row in range(ROWS)))
+    run(FIT_BY)
+    assert sorted(os.listdir()) == ["models", "t.csv"]
+    assert len({name.lower() for name in os.listdir("models")}) == len(names) + 1
+    assert list(json.loads(run("show models --json"))["groups"]) == names
+
+
+def test_an_interrupted_run_resumes(run, monkeypatch):
+    save = fastgp.Posterior.save
+
+    def save_and_interrupt(posterior, path):
+        save(posterior, path)
+        signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fastgp.Posterior, "save", save_and_interrupt)
+        assert "the same command resumes" in run(FIT_BY, 130)
+    assert "has not ended" in run("predict models t.csv -o out.csv", 1)
+    assert json.loads(run(FIT_BY)) == {"fitted": 2, "already_fitted": 1, "failed": {}, "not_converged": []}
+
+
+def test_the_module_runs_without_the_slow_imports(run):
+    command = [sys.executable, "-X", "importtime", "-m", "fastgp", *FIT.split()]
+    environment = os.environ | {"PYTHONPATH": str(Path(fastgp.__file__).parents[1])}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
+    assert "Leave-one-out" in done.stdout
+    assert not any(name in done.stderr for name in ("pandas.core", "joblib", "distributed"))
+
+
+@pytest.mark.parametrize("command", ["", "fit", "predict", "impute", "evaluate", "show", "bench"])
+def test_help(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    assert f"usage: fastgp {command}" in capsys.readouterr().out
+
+
+def test_a_mistake_in_the_arguments_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["predict", "model", "new.csv", "-o", "out.csv", "--interval", "95"])
+    assert capsys.readouterr().err.count("\n") == 1
