@@ -6,6 +6,7 @@ from types import ModuleType
 from fastgp import kernels, means, priors, solvers
 from fastgp.batch import fit_many
 from fastgp.gp import GP, ConvergenceWarning, fit
+from fastgp.gpml import from_gpml, to_gpml
 from fastgp.linalg import kron_matvec, sqdist
 from fastgp.parameters import Fixed, Parameter
 from fastgp.posterior import Posterior
@@ -23,6 +24,7 @@ __all__ = [
     "Prediction",
     "fit",
     "fit_many",
+    "from_gpml",
     "kernels",
     "kron_matvec",
     "load",
@@ -30,6 +32,7 @@ __all__ = [
     "priors",
     "solvers",
     "sqdist",
+    "to_gpml",
 ]
 
 # These import SciPy or an optional library, so they load on first use.

@@ -1,6 +1,7 @@
 """Covariance functions over inputs, and over inputs and outputs together. Combine them with + and *."""
 
 from fastgp.kernels.base import Kernel, Product, Sum
+from fastgp.kernels.custom import Custom
 from fastgp.kernels.inputs import (
     SE,
     Categorical,
@@ -21,6 +22,7 @@ __all__ = [
     "Categorical",
     "Constant",
     "Convolved",
+    "Custom",
     "Independent",
     "Kernel",
     "LatentOutputs",
