@@ -1,0 +1,111 @@
+"""On a real Dask cluster of separate processes, which listens on the loopback address only."""
+
+import gc
+import json
+import os
+import signal
+import threading
+import time
+from functools import partial
+
+import joblib
+import numpy as np
+import pytest
+from test_batch import assert_same, simulate
+
+import fastgp
+from fastgp.cli.main import main
+from fastgp.parallel import Resident, cluster_size, spread
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None, "silence_logs": 50}
+    # Without a dashboard the scheduler still opens an HTTP port, by default 8787, which may be taken.
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **settings) as cluster,
+        distributed.Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+@pytest.fixture
+def on_dask(client):
+    client.wait_for_workers(2, timeout=60)
+    return partial(joblib.parallel_config, "dask", client=client)
+
+
+def kill_a_worker(client):
+    """One of the processes that the fixture started. Its nanny starts another."""
+    os.kill(min(client.run(os.getpid).values()), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def tasks_run(client):
+    return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+
+
+def test_many_fits_equal_the_local_ones(client, on_dask):
+    datasets, before = simulate(10), tasks_run(client)
+    with on_dask():
+        results = fastgp.fit_many([*datasets, ([1.0], [1.0, 2.0])], on_error="return")
+    assert tasks_run(client) > before
+    assert isinstance(results.pop(), ValueError)
+    assert_same(results, fastgp.fit_many(datasets, 1))
+
+
+def test_many_fits_survive_a_killed_worker(client, on_dask):
+    datasets, workers = simulate(40, rows=80), set(client.nthreads())
+
+    def with_a_death():
+        yield from datasets[:3]
+        killer.start()
+        yield from datasets[3:]
+
+    killer = threading.Thread(target=kill_a_worker, args=[client])
+    with on_dask():
+        results = fastgp.fit_many(with_a_death())
+    killer.join()
+    assert not workers <= set(client.nthreads())
+    assert_same(results, fastgp.fit_many(datasets, 1))
+
+
+def test_restarts_equal_the_local_ones(client, on_dask):
+    ((X, y),) = simulate(1)
+    with on_dask():
+        assert os.getpid() not in spread(lambda _: os.getpid(), range(4))
+        before = tasks_run(client)
+        posterior = fastgp.fit(X, y, restarts=4)
+    assert tasks_run(client) > before
+    assert_same([posterior], [fastgp.fit(X, y, restarts=4)])
+
+
+def test_resident_pieces_outlive_a_worker_and_go_with_their_owner(client, on_dask):
+    pieces = list(np.arange(4000.0).reshape(4, -1))
+    expected = Resident(pieces).map(np.dot, np.ones(1000))
+    with on_dask():
+        assert cluster_size() == 2
+        resident = Resident(pieces)
+    assert len(set(resident.map(lambda piece: os.getpid())) - {os.getpid()}) == 2
+    kill_a_worker(client)
+    assert resident.map(np.dot, np.ones(1000)) == expected
+    del resident
+    gc.collect()
+    deadline = time.monotonic() + 10
+    while client.who_has() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not client.who_has()
+
+
+def test_the_command_fits_groups_on_a_scheduler(client, on_dask, tmp_path, capsys):
+    pytest.importorskip("pyarrow")
+    datasets, table, before = simulate(4), tmp_path / "t.csv", tasks_run(client)
+    rows = np.vstack([np.column_stack([np.full(len(y), group), X, y]) for group, (X, y) in enumerate(datasets)])
+    np.savetxt(table, rows, "%.17g", ",", header="g,u,v,y", comments="")
+    words = ["fit", str(table), "--outputs", "y", "--by", "g", "-o", str(tmp_path / "models"), "--json"]
+    assert main([*words, "--scheduler", client.scheduler.address]) == 0
+    assert json.loads(capsys.readouterr().out)["fitted"] == 4
+    assert tasks_run(client) > before
+    assert_same(map(fastgp.load, sorted(tmp_path.glob("models/*.fastgp"))), fastgp.fit_many(datasets, 1))
