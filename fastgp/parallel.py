@@ -6,10 +6,18 @@ import sys
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from itertools import cycle
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+
+from fastgp.arrays import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Rows = TypeVar("Rows", bound=Array | tuple[Array, ...])
+
+# A worker factorises the model again before it predicts, so it needs this many rows to be worth having.
+LEAST_ROWS = 10_000
 
 
 def worker_count() -> int:
@@ -25,6 +33,16 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     if len(items) < 2 or worker_count() == 1:
         return [function(item) for item in items]
     return list(stream(function, items))
+
+
+def spread_rows(function: Callable[[Array], Rows], points: Array) -> Rows:
+    """`function(points)`, an array or a tuple of arrays with a row for each point, shared out if there are many."""
+    count = len(points) // LEAST_ROWS
+    if count < 2 or (count := min(count, worker_count())) < 2:
+        return function(points)
+    parts: list[Any] = spread(function, np.array_split(points, count))
+    is_tuple = isinstance(parts[0], tuple)
+    return cast(Rows, tuple(map(np.concatenate, zip(*parts, strict=True))) if is_tuple else np.concatenate(parts))
 
 
 def stream(
@@ -71,10 +89,13 @@ class Resident(Generic[Item]):
     """
 
     def __init__(self, pieces: Iterable[Item]) -> None:
-        self._pieces: list[Any] = list(pieces)
+        self._pieces = list(pieces)
         self._client: Any = _dask_client() if len(self._pieces) > 1 else None
-        if self._client is not None:
-            self._pieces = self._send()
+        self._futures = [] if self._client is None else self._send()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A connection cannot be copied, so a copy starts from the pieces."""
+        return Resident, (self._pieces,)
 
     def _send(self) -> list[Any]:
         import dask
@@ -91,7 +112,7 @@ class Resident(Generic[Item]):
         """`function(piece, *arguments)` for each piece, in order. Only the arguments and the results travel."""
         if self._client is None:
             return [function(piece, *arguments) for piece in self._pieces]
-        return self._client.gather(self._client.map(partial(_apply, function, arguments), self._pieces, pure=False))
+        return self._client.gather(self._client.map(partial(_apply, function, arguments), self._futures, pure=False))
 
 
 def _keep(piece: Item) -> Item:
