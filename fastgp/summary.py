@@ -1,17 +1,21 @@
-"""The text that `print(posterior)` shows."""
+"""What `print(posterior)` and a notebook show."""
 
 from __future__ import annotations
 
+import html
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.parameters import describe
+from fastgp.tables import Column
 
 if TYPE_CHECKING:
     from fastgp.posterior import Posterior
 
+TITLE = "Gaussian process posterior"
 MOST_SHOWN = 10
 
 
@@ -19,15 +23,32 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _relevance(values: Array) -> str:
+def _printable(text: str) -> str:
+    """A name with any line breaks and terminal controls spelt out."""
+    return text if text.isprintable() else repr(text)
+
+
+def _names(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_SHOWN]) + (f", and {len(names) - MOST_SHOWN} more" if len(names) > MOST_SHOWN else "")
+
+
+def _described(name: str, column: Column) -> str:
+    if column.kind == "category":
+        return f"{name} ({len(column.categories)} categories)" if column.categories else f"{name} (categories)"
+    return name if column.kind == "number" else f"{name} (days)"
+
+
+def _relevance(values: Array, names: Sequence[str]) -> str:
     ranked = np.argsort(-values, kind="stable")[:MOST_SHOWN]
     rest = f", and {len(values) - MOST_SHOWN} lower" if len(values) > MOST_SHOWN else ""
-    return ", ".join(f"x{column}: {values[column]:.2f}" for column in ranked) + rest
+    return ", ".join(f"{names[column]}: {values[column]:.2f}" for column in ranked) + rest
 
 
-def _correlation(matrix: Array) -> str:
+def _correlation(matrix: Array, names: Sequence[str]) -> str:
     if len(matrix) <= MOST_SHOWN:
-        return "\n".join(" ".join(f"{value:5.2f}" for value in row) for row in matrix)
+        return "\n".join(
+            " ".join(f"{value:5.2f}" for value in row) + f"  {name}" for row, name in zip(matrix, names, strict=False)
+        )
     low, middle, high = np.percentile(matrix[np.triu_indices(len(matrix), 1)], [0, 50, 100])
     return f"from {low:.2f} to {high:.2f}, median {middle:.2f}"
 
@@ -36,12 +57,17 @@ def summary_rows(posterior: Posterior) -> list[tuple[str, str]]:
     gp, data, report = posterior.gp, posterior.data, posterior.report
     missing = "" if data.is_complete else f" ({_counted(data.Y.size - data.count, 'cell')} missing)"
     rows = [("data", f"{_counted(data.n, 'row')}, {_counted(data.d, 'input')}, {_counted(data.m, 'output')}{missing}")]
+    inputs, outputs = ([_printable(name) for name in names] for names in (data.input_names, data.output_names))
+    if data.columns:
+        rows.append(("inputs", _names(list(map(_described, inputs, data.columns)))))
+    if data.named_outputs:
+        rows.append(("outputs", _names(outputs)))
     rows += [("chosen", choice) for choice in (report.choices if report else ())]
     rows.append(("kernel", repr(gp.kernel).replace(") + ", ")\n+ ")))
     rows += [(name, describe(getattr(gp, name))) for name in ("noise", "mean", "warp") if getattr(gp, name) is not None]
-    rows.append(("relevance", _relevance(posterior.relevance())))
+    rows.append(("relevance", _relevance(posterior.relevance(), inputs)))
     if data.m > 1:
-        rows.append(("output correlation", _correlation(posterior.output_correlation())))
+        rows.append(("output correlation", _correlation(posterior.output_correlation(), outputs)))
     jitter = f", jitter {posterior.jitter:.2g}" if posterior.jitter else ""
     rows.append(("solver", f"{posterior.solver} ({'exact' if posterior.exact else 'approximate'}{jitter})"))
     rows.append(("log likelihood", f"{posterior.log_likelihood:.8g}"))
@@ -53,4 +79,16 @@ def summarise(posterior: Posterior) -> str:
     rows = summary_rows(posterior)
     indent = max(len(label) for label, _ in rows) + 4
     lines = [f"  {label}".ljust(indent) + text.replace("\n", "\n" + " " * indent) for label, text in rows]
-    return "\n".join(["Gaussian process posterior", *lines])
+    return "\n".join([TITLE, *lines])
+
+
+def as_html(posterior: Posterior) -> str:
+    """The summary as a table in the page's own colours. Inside <pre>, notebooks typeset no formulas."""
+    cell = "text-align:left;vertical-align:top;padding:0.25em 1em 0.25em 0"
+    plain = "margin:0;padding:0;border:0;background:none;white-space:pre-wrap"
+    rows = "".join(
+        f'<tr><th style="{cell};white-space:nowrap">{html.escape(label)}</th>'
+        f'<td style="{cell}"><pre style="{plain}">{html.escape(text)}</pre></td></tr>'
+        for label, text in summary_rows(posterior)
+    )
+    return f'<table><caption style="{cell};caption-side:top"><b>{TITLE}</b></caption>{rows}</table>'
