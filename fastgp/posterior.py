@@ -18,7 +18,7 @@ from fastgp.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
 from fastgp.report import Report
 from fastgp.sampling import joint_covariance, latent_draws, noise_draws
 from fastgp.solvers.protocol import Factorisation
-from fastgp.summary import summarise
+from fastgp.summary import as_html, summarise
 from fastgp.updates import Updated, extend
 
 if TYPE_CHECKING:
@@ -246,6 +246,9 @@ class Posterior:
 
     def __str__(self) -> str:
         return summarise(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def __repr__(self) -> str:
         return f"<Posterior of {self.gp!r} on {self.data.n} rows>"

@@ -56,7 +56,7 @@ class Field(NamedTuple):
 
 def _native(value: Any) -> Any:
     """A narwhals frame or series, or None if `value` belongs to no table library."""
-    if value is None or isinstance(value, np.ndarray | list | tuple | range | Mapping | numbers.Number):
+    if value is None or isinstance(value, np.ndarray | list | tuple | range | dict | numbers.Number):
         return None
     import narwhals as nw
 
@@ -130,16 +130,26 @@ def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: 
 def _labels(value: Any, native: Any) -> list[Any] | None:
     if native is not None:
         return list(native.collect_schema()) if hasattr(native, "collect_schema") else [native.name]
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not hasattr(value, "nnz"):  # SciPy's DOK matrices are dicts
         return list(value)
     return list(value.dtype.names) if isinstance(value, np.ndarray) and value.dtype.names else None
+
+
+def labels_of(value: Any) -> list[Any] | None:
+    return _labels(value, _native(value))
+
+
+def is_table(value: Any) -> bool:
+    """Whether `value` is a data frame, a mapping of columns or a record array. A series is not."""
+    native = _native(value)
+    return _labels(value, None) is not None if native is None else hasattr(native, "collect_schema")
 
 
 def names_of(value: Any) -> tuple[str, ...] | None:
     """The names of a table's columns, if it is one and they have any."""
     if type(value) is np.ndarray and value.dtype.names is None:
         return None
-    names = [_name(label) for label in _labels(value, _native(value)) or [None]]
+    names = [_name(label) for label in labels_of(value) or [None]]
     return None if names == [None] else tuple(name or "" for name in names)
 
 
@@ -249,8 +259,7 @@ def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -
     if fields is None:
         return as_floats(argument, value)
     table = encode(argument, fields, [Column(None)] * len(fields))[0]
-    is_vector = not isinstance(value, Mapping) and not hasattr(value, "columns") and np.ndim(value) == 1
-    return table[:, 0] if is_vector and len(fields) == 1 else table
+    return table if is_table(value) or np.ndim(value) == 2 else table[:, 0]
 
 
 def library_of(value: Any) -> str | None:

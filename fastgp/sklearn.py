@@ -1,0 +1,199 @@
+"""scikit-learn estimators. Their keywords are those of `fastgp.fit`, and `posterior_` is what it returned."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastgp import tables
+from fastgp.arrays import Array
+from fastgp.gp import GP
+from fastgp.linalg.memory import DEFAULT_BUDGET
+from fastgp.posterior import Posterior
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets, type_of_target
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "fastgp.sklearn needs scikit-learn; install it with `pip install scikit-learn`"
+    ) from error
+
+__all__ = ["GPClassifier", "GPRegressor"]
+
+
+def _is_plain(value: Any, *ndims: int) -> bool:
+    """Whether fastgp's own checks are enough. scikit-learn's take longer than a small prediction."""
+    return type(value) is np.ndarray and value.dtype.kind in "fiub" and value.ndim in ndims and value.size > 0
+
+
+class _Estimator(BaseEstimator):
+    posterior_: Posterior
+
+    def _fit(self, gp: GP, X: Any, y: Any, y_var: Any = None) -> None:
+        if not (_is_plain(X, 2) or tables.is_table(X)):
+            X = check_array(X, estimator=self, input_name="X")
+        if self.optimize:
+            options = {"restarts": self.restarts, "objective": self.objective, "seed": _seed(self.random_state)}
+            self.posterior_ = gp.fit(X, y, y_var, progress=False, **options)
+        else:
+            self.posterior_ = gp.condition(X, y, y_var)
+        data = self.posterior_.data
+        self.n_features_in_, self.kernel_ = data.d, self.posterior_.gp.kernel
+        self.__dict__.pop("feature_names_in_", None)
+        if data.columns and all(isinstance(label, str) for label in tables.labels_of(X) or [None]):
+            self.feature_names_in_ = np.array(data.input_names, dtype=object)
+
+    def _require_target(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+
+    def _points(self, X: Any) -> Any:
+        """Tables go on as they are, to be matched by name."""
+        if "posterior_" not in vars(self):
+            check_is_fitted(self)
+        if _is_plain(X, 2) and X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self):
+            return X
+        return X if tables.is_table(X) else validate_data(self, X, reset=False)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each input's relevance, for `SelectFromModel` and `RFE`."""
+        check_is_fitted(self)
+        return self.posterior_.relevance()
+
+    @property
+    def log_marginal_likelihood_value_(self) -> float:
+        check_is_fitted(self)
+        return self.posterior_.log_likelihood
+
+
+def _seed(random_state: Any) -> Any:
+    return random_state.randint(2**31) if isinstance(random_state, np.random.RandomState) else random_state
+
+
+class GPRegressor(RegressorMixin, _Estimator):
+    """Regression with one output or several correlated ones. NaN in y is a value that was not observed.
+
+    optimize       False keeps the given parameters.
+    include_noise  whether stds, covariances and samples are of new observations, or else of the function.
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        noise: Any = None,
+        mean: Any = None,
+        likelihood: Any = None,
+        warp: Any = None,
+        solver: Any = "auto",
+        max_memory: float = DEFAULT_BUDGET,
+        optimize: bool = True,
+        restarts: int = 0,
+        objective: str = "evidence",
+        include_noise: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.noise, self.mean, self.likelihood, self.warp = kernel, noise, mean, likelihood, warp
+        self.solver, self.max_memory, self.optimize, self.restarts = solver, max_memory, optimize, restarts
+        self.objective, self.include_noise, self.random_state = objective, include_noise, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, y_var: Any = None) -> GPRegressor:
+        self._require_target(y)
+        # As floats, so that booleans are never taken for classes.
+        if tables.is_table(y):
+            y = dict(zip(tables.names_of(y) or (), tables.as_numbers("y", y).T, strict=True))
+        elif _is_plain(y, 1, 2) or tables.library_of(y):
+            y = tables.as_numbers("y", y)
+        else:
+            y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+        gp = GP(self.kernel, self.noise, self.mean, self.likelihood, self.warp, self.solver, self.max_memory)
+        self._fit(gp, X, y, y_var)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The mean; with its std, shaped alike; or with its covariance, (n, n) or for each output (n, n, m)."""
+        if return_std and return_cov:
+            raise ValueError("return_std and return_cov are both true; ask for one of them")
+        X = self._points(X)
+        if return_std:
+            prediction = self.posterior_.predict(X)
+            return prediction.mean, prediction.std if self.include_noise else prediction.latent_std
+        mean = self.posterior_.mean(X)
+        if not return_cov:
+            return mean
+        joint = self.posterior_.covariance(X, noise=self.include_noise)
+        return mean, joint if mean.ndim == 1 else np.einsum("jajb->abj", joint.reshape(mean.shape[::-1] * 2)).copy()
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
+        """Joint draws, shaped (n, n_samples) or (n, m, n_samples)."""
+        X = self._points(X)
+        return np.moveaxis(self.posterior_.sample(X, n_samples, _seed(random_state), self.include_noise), 0, -1)
+
+
+class GPClassifier(ClassifierMixin, _Estimator):
+    """Two classes, several, or several binary labels at once as an (n, labels) matrix of 0 and 1."""
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        mean: Any = None,
+        likelihood: Any = None,
+        solver: Any = "auto",
+        max_memory: float = DEFAULT_BUDGET,
+        optimize: bool = True,
+        restarts: int = 0,
+        objective: str = "evidence",
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.mean, self.likelihood, self.solver = kernel, mean, likelihood, solver
+        self.max_memory, self.optimize, self.restarts = max_memory, optimize, restarts
+        self.objective, self.random_state = objective, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> GPClassifier:
+        self._require_target(y)
+        if not (_is_plain(y, 1) and y.dtype.kind != "f"):
+            y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+            check_classification_targets(y)
+        if y.ndim == 2 and type_of_target(y) == "multilabel-indicator":
+            classes, codes, likelihood = np.arange(y.shape[1]), y > 0, "bernoulli"
+        else:
+            classes, codes = np.unique(y if y.ndim == 1 else column_or_1d(y, warn=True), return_inverse=True)
+            if len(classes) < 2:
+                raise ValueError(f"y has only one class, {classes[0]}; expected two or more")
+            likelihood = "bernoulli" if len(classes) == 2 else "categorical"
+        gp = GP(self.kernel, None, self.mean, self.likelihood or likelihood, None, self.solver, self.max_memory)
+        self._fit(gp, X, codes)
+        self.classes_, self._label_type = classes, y.dtype if codes.ndim == 2 else None
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """(n, classes), in the order of `classes_`; or (n, labels), of each label being 1."""
+        X = self._points(X)
+        prediction: Any = self.posterior_.predict(X)
+        found = prediction.probabilities
+        return np.column_stack([1 - found, found]) if found.ndim == 1 else found
+
+    def predict_log_proba(self, X: Any) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        if self._label_type is not None:
+            return (probabilities > 0.5).astype(self._label_type)
+        return self.classes_[probabilities.argmax(axis=1)]

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from contract import assert_close
+
+import fastgp
+from fastgp import kernels as k
+
+pytest.importorskip("sklearn")
+pd = pytest.importorskip("pandas")
+
+from sklearn.feature_selection import SelectFromModel  # noqa: E402
+from sklearn.model_selection import GridSearchCV  # noqa: E402
+from sklearn.pipeline import make_pipeline  # noqa: E402
+from sklearn.preprocessing import StandardScaler  # noqa: E402
+from sklearn.utils.estimator_checks import parametrize_with_checks  # noqa: E402
+
+from fastgp.sklearn import GPRegressor  # noqa: E402
+
+
+@parametrize_with_checks([GPRegressor()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture
+def X(rng):
+    return rng.uniform(-2, 2, (70, 4))
+
+
+@pytest.fixture
+def Y(X, rng):
+    return np.column_stack([np.sin(X[:, 0]) + X[:, 2], np.sin(X[:, 0]) - X[:, 2]]) + 0.1 * rng.normal(size=(70, 2))
+
+
+@pytest.mark.parametrize("outputs", [0, [0, 1]])
+@pytest.mark.parametrize("noise", [True, False])
+def test_it_is_the_direct_call(X, Y, outputs, noise):
+    y = Y[:, outputs]
+    model, direct = GPRegressor(include_noise=noise).fit(X, y), fastgp.fit(X, y).predict(X[:5])
+    mean, std = model.predict(X[:5], return_std=True)
+    covariance, draws = model.predict(X[:5], return_cov=True)[1], model.sample_y(X[:5], 5000, np.random.RandomState(0))
+    assert_close(mean, direct.mean)
+    assert_close(std, direct.std if noise else direct.latent_std)
+    assert covariance.shape == (5, *mean.shape) and draws.shape == (*mean.shape, 5000)
+    assert_close(np.einsum("aa...->a...", covariance), std**2)
+    assert_close(draws.std(axis=-1) / std, np.ones(std.shape), 0.05)
+
+
+def test_it_agrees_with_scikit_learn(X, Y):
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    theirs = GaussianProcessRegressor(kernels.RBF(1.5) + kernels.WhiteKernel(0.1), alpha=0, optimizer=None).fit(X, Y)
+    ours = GPRegressor(k.Independent(k.SE(1.5)), noise=0.1, optimize=False).fit(X, Y)
+    for found, expected in zip(*(m.predict(X[:5] + 1, return_cov=True) for m in (ours, theirs)), strict=True):
+        assert_close(found, expected)
+    assert_close(ours.log_marginal_likelihood_value_, theirs.log_marginal_likelihood_value_)
+
+
+@pytest.mark.parametrize("estimator", [GPRegressor])
+def test_pipelines_searches_and_selection(estimator, X, Y):
+    y = Y[:, 0] if estimator is GPRegressor else np.where(Y[:, 0] > 0, "high", "low")
+    kernels = [k.SE(columns=[1, 3]), k.SE(columns=[0, 2])]
+    pipeline = make_pipeline(StandardScaler(), estimator())
+    search = GridSearchCV(pipeline, {f"{pipeline.steps[1][0]}__kernel": kernels}, cv=2).fit(X, y)
+    assert search.best_index_ == 1 and search.best_score_ > 0.85
+    assert SelectFromModel(estimator()).fit(X, y).get_support(indices=True).tolist() == [0, 2]
+
+
+def test_frames_with_text_and_gaps(X, Y):
+    frame = pd.DataFrame({"u": X[:, 0], "side": np.where(X[:, 2] > 0, "right", "left")})
+    targets = pd.DataFrame({"a": Y[:, 0], "b": np.where(X[:, 1] > 1, np.nan, Y[:, 1])})
+    model = GPRegressor().fit(frame, targets)
+    assert model.feature_names_in_.tolist() == ["u", "side"] and model.posterior_.data.output_names == ("a", "b")
+    assert_close(model.predict(frame[["side", "u"]]), fastgp.fit(frame, targets).mean(frame))
+    assert not hasattr(model.fit(X, Y[:, 0] > 0), "feature_names_in_")
+    assert model.predict(X).dtype == float
