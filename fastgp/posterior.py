@@ -13,6 +13,7 @@ from fastgp.arrays import Array, Indices, Mask, evenly_spaced
 from fastgp.conditionals import Imputation, Moments, leave_one_out
 from fastgp.data import Data, as_known_variance
 from fastgp.gradients import Gradient, mean_gradient, std_gradient
+from fastgp.parallel import spread_rows
 from fastgp.prediction import Labels, Prediction, add_to_diagonals
 from fastgp.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
 from fastgp.report import Report
@@ -108,7 +109,14 @@ class Posterior:
 
     def mean(self, X: Any) -> Array:
         """The predictive mean alone: O(n) a point, where `predict` takes O(n²)."""
-        return self.data.shaped(self.factorisation.mean(self._points(X)))
+        return self.data.shaped(spread_rows(self._mean_at, self._points(X)))
+
+    # Workers get these methods rather than the factorisation's, so that no factors are sent to them.
+    def _mean_at(self, points: Array) -> Array:
+        return self.factorisation.mean(points)
+
+    def _moments_at(self, points: Array) -> tuple[Array, Array]:
+        return self.factorisation.moments(points)
 
     def predict(self, X: Any, y_var: Any = None, given: Any = None) -> Prediction:
         """Predictions at the rows of X, whose known noise variances are `y_var`.
@@ -122,7 +130,7 @@ class Posterior:
             return self._labelled(
                 self._prediction(Imputation(self._extended(self.factorisation, data), self.data.n).moments()), X
             )
-        mean, latent = self.factorisation.moments(points)
+        mean, latent = spread_rows(self._moments_at, points)
         variance = latent + self._noise.diagonal()
         if known is not None:
             variance += known
