@@ -53,12 +53,17 @@ def stream(
     from joblib.parallel import MultiprocessingBackend
 
     return_as = "generator" if ordered else "generator_unordered"
-    if isinstance(_backend(), MultiprocessingBackend):  # it cannot hand results over as they come
+    backend = None
+    if _dask_client() is not None:
+        from fastgp.dask_backend import DaskBackend
+
+        backend = DaskBackend.like(_backend())
+    elif isinstance(_backend(), MultiprocessingBackend):  # it cannot hand results over as they come
         return_as = "list"
     # Items are bound in advance because joblib would scatter a large argument to one Dask worker, and lose it
     # with that worker. Nor are they memory-mapped, since results may outlive joblib's temporary files.
     tasks = (delayed(partial(_without_nesting, function, item))() for item in items)
-    yield from Parallel(n_jobs, return_as=return_as, max_nbytes=None)(tasks)
+    yield from Parallel(n_jobs, backend, return_as=return_as, max_nbytes=None)(tasks)
 
 
 def _without_nesting(function: Callable[[Item], Result], item: Item) -> Result:

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import pickle
 import signal
 import threading
 import time
@@ -11,7 +12,7 @@ from functools import partial
 import joblib
 import numpy as np
 import pytest
-from test_batch import assert_same, simulate
+from test_batch import Fatal, assert_same, simulate
 
 import fastgp
 from fastgp.cli.main import main
@@ -24,7 +25,7 @@ distributed = pytest.importorskip("distributed")
 def client():
     settings = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None, "silence_logs": 50}
     # Without a dashboard the scheduler still opens an HTTP port, by default 8787, which may be taken.
-    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "allowed_failures": 1}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **settings) as cluster,
         distributed.Client(cluster, set_as_default=False) as connected,
@@ -72,6 +73,14 @@ def test_many_fits_survive_a_killed_worker(client, on_dask):
     assert_same(results, fastgp.fit_many(datasets, 1))
 
 
+def test_a_data_set_that_kills_every_worker_loses_no_other(on_dask):
+    datasets = simulate(4)
+    with on_dask():
+        results = fastgp.fit_many([datasets[0], (Fatal(), None), *datasets[1:]], on_error="return")
+    assert isinstance(results.pop(1), MemoryError)
+    assert_same(results, fastgp.fit_many(datasets, 1))
+
+
 def test_restarts_equal_the_local_ones(client, on_dask):
     ((X, y),) = simulate(1)
     with on_dask():
@@ -82,7 +91,19 @@ def test_restarts_equal_the_local_ones(client, on_dask):
     assert_same([posterior], [fastgp.fit(X, y, restarts=4)])
 
 
+def test_a_large_prediction_equals_the_local_one(client, on_dask, rng):
+    posterior, points, before = fastgp.fit(*simulate(1)[0]), rng.uniform(size=(25_001, 2)), tasks_run(client)
+    with on_dask():
+        prediction, mean = posterior.predict(points), posterior.mean(points)
+    assert tasks_run(client) == before + 4
+    expected = posterior.predict(points)
+    np.testing.assert_allclose([mean, prediction.mean, prediction.std], [expected.mean, expected.mean, expected.std])
+
+
 def test_resident_pieces_outlive_a_worker_and_go_with_their_owner(client, on_dask):
+    def held():
+        return [key for key in client.who_has() if key.startswith("_keep")]
+
     pieces = list(np.arange(4000.0).reshape(4, -1))
     expected = Resident(pieces).map(np.dot, np.ones(1000))
     with on_dask():
@@ -91,12 +112,14 @@ def test_resident_pieces_outlive_a_worker_and_go_with_their_owner(client, on_das
     assert len(set(resident.map(lambda piece: os.getpid())) - {os.getpid()}) == 2
     kill_a_worker(client)
     assert resident.map(np.dot, np.ones(1000)) == expected
+    assert pickle.loads(pickle.dumps(resident)).map(np.dot, np.ones(1000)) == expected
+    assert held()
     del resident
     gc.collect()
     deadline = time.monotonic() + 10
-    while client.who_has() and time.monotonic() < deadline:
+    while held() and time.monotonic() < deadline:
         time.sleep(0.02)
-    assert not client.who_has()
+    assert not held()
 
 
 def test_the_command_fits_groups_on_a_scheduler(client, on_dask, tmp_path, capsys):
