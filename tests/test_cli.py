@@ -316,7 +316,7 @@ def test_an_interrupted_run_resumes(run, monkeypatch):
 
     def save_and_interrupt(posterior, path):
         save(posterior, path)
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch:
         patch.setattr(fastgp.Posterior, "save", save_and_interrupt)

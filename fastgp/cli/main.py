@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import signal
 import sys
 import warnings
 from argparse import Namespace
@@ -22,6 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = parser.parse_args(words or ["--help"])
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A job scheduler's request to stop is treated like Ctrl-C, so that no worker or partial file is left behind.
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
@@ -38,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         library = EXTRAS.get(str(error.name).partition(".")[0]) if isinstance(error, ModuleNotFoundError) else None
         note(f"error: this needs a library: pip install {library}" if library else f"error: {reason(error)}")
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
     return 1
 
 

@@ -45,21 +45,23 @@ class Router(Progress):
     def shares(self, rows: Rows) -> Iterator[tuple[Indices, Posterior, dict[str, Any]]]:
         """The positions of some of the rows, the posterior that predicts them, and their inputs."""
         roles = self.models.roles
+        self.step(len(rows))
         self.skipped += len(rows)
-        groups = {None: np.arange(len(rows))} if roles.by is None else cells.split(rows, roles.by)
-        for group, positions in groups.items():
+        complete, inputs = cells.read_inputs(rows, roles.inputs, self._skip_incomplete)
+        if not complete.any():
+            return
+        kept = np.flatnonzero(complete)
+        groups = {None: np.arange(len(kept))} if roles.by is None else cells.split(rows.take(kept), roles.by)
+        for group, members in groups.items():
             if lack := self.models.lack(group):
                 if self._skip_incomplete:
                     continue
                 problem = f"there is no model for {group!r} ({lack}); --skip-incomplete passes over such rows"
-                raise rows.error(positions[0], str(roles.by), problem)
-            own = rows if group is None else rows.take(positions)
-            complete, X = cells.read_inputs(own, roles.inputs, self._skip_incomplete)
-            if complete.any():
-                self.skipped -= int(complete.sum())
-                self._look_for_new_categories(self.models[group], X)
-                yield positions[complete], self.models[group], X
-        self.step(len(rows))
+                raise rows.error(kept[members[0]], str(roles.by), problem)
+            X = inputs if group is None else {name: values.take(members) for name, values in inputs.items()}
+            self.skipped -= len(members)
+            self._look_for_new_categories(self.models[group], X)
+            yield kept[members], self.models[group], X
 
     def _look_for_new_categories(self, posterior: Posterior, X: dict[str, Any]) -> None:
         for name, column in zip(X, posterior.data.columns or (), strict=False):
