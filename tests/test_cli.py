@@ -261,6 +261,14 @@ def test_scores_follow_their_definitions(run, model, expected, monkeypatch, tabl
     )
 
 
+def test_a_test_table_may_lack_some_outputs(run, model):
+    both = json.loads(run("evaluate model t.csv --json"))
+    write("t.csv", CLEAN.replace("a,b", "c,b", 1))
+    assert json.loads(run("evaluate model t.csv --json")) == {"b": both["b"]}
+    write("t.csv", CLEAN.replace("a,b", "c,d", 1))
+    assert "no column 'a'" in run("evaluate model t.csv", 1)
+
+
 def test_show(run, model, expected):
     assert run("show model") == f"{expected}\n"
     facts = json.loads(run("show model --json"))

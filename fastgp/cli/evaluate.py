@@ -19,11 +19,18 @@ def run(given: Namespace) -> int:
         for group in models.groups:
             scores.add_left_out(models[group])
     else:
-        source = open_table(given.table, [*roles.needed, *roles.outputs], given)
+        source = open_table(given.table, roles.needed, given)
+        present = {name: kind for name, kind in roles.outputs.items() if name in source.names}
+        if not present:  # the error names the columns, unless they differ only in case
+            source = open_table(given.table, [*roles.needed, *roles.outputs], given)
         with Router(models, given.skip_incomplete, "evaluate") as router:
             for rows in source.slices(roles.width):
                 for positions, posterior, X in router.shares(rows):
-                    scores.add(posterior, posterior.predict(X), cells.read_columns(rows.take(positions), roles.outputs))
+                    scores.add(
+                        posterior,
+                        posterior.predict(X),
+                        cells.read_columns(rows.take(positions), present or roles.outputs),
+                    )
     if not scores.by_output():
         raise ValueError(f"{given.table or given.model} has no value of {', '.join(roles.outputs)} to score")
     title = "Leave-one-out scores" if given.table is None else f"Scores on {given.table}"

@@ -29,15 +29,17 @@ class Scores:
         self.add(posterior, posterior.loo(), truth)
 
     def add(self, posterior: Posterior, prediction: Any, truth: dict[str, Array]) -> None:
+        """`truth` has some or all of the outputs."""
         if self._roles.classes:
             for name, probabilities in class_probabilities(posterior, prediction).items():
-                self._add_classes(name, probabilities, truth[name])
+                if name in truth:
+                    self._add_classes(name, probabilities, truth[name])
             return
-        Y = np.column_stack(list(truth.values()))
+        Y = np.column_stack([truth.get(name, np.full(len(prediction.mean), np.nan)) for name in self._roles.outputs])
         low, high = map(wide, prediction.interval(0.95))
         error, density = Y - wide(prediction.mean), wide(prediction.log_density(Y))
         covered = (low <= Y) & (high >= Y)
-        for j, name in enumerate(truth):
+        for j, name in enumerate(self._roles.outputs):
             if (seen := ~np.isnan(Y[:, j])).any():
                 y = Y[seen, j] - self._origins.setdefault(name, Y[seen, j][0])
                 miss = error[seen, j]
