@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, Mask, blocks
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.prediction import add_to_diagonals
+from fastgp.solvers.approximation import inverse_among
 from fastgp.solvers.protocol import Factorisation
 
 
@@ -23,12 +24,6 @@ def _row_noise(factorisation: Factorisation, rows: Indices | slice) -> Array:
     data, noise = factorisation.data, factorisation.theta[factorisation.model.noise]
     matrices = np.tile(noise, (len(data.X[rows]), 1, 1))
     return matrices if data.y_var is None else add_to_diagonals(matrices, data.y_var[rows])
-
-
-def _inverse_among(matrices: Array, kept: Mask) -> Array:
-    """Each matrix's inverse among its kept entries, with zeros elsewhere."""
-    both = kept[:, :, None] & kept[:, None, :]
-    return np.linalg.inv(add_to_diagonals(matrices * both, ~kept)) * both
 
 
 def _diagonals(matrices: Array) -> Array:
@@ -52,7 +47,7 @@ class Imputation:
         keep = np.eye(missing.shape[1])
         if factorisation.model.has_correlated_noise:
             softened = add_to_diagonals(noise.copy(), 1e-12 * _diagonals(noise) + 1e-300)
-            slopes = noise @ _inverse_among(softened, ~missing)
+            slopes = noise @ inverse_among(softened, ~missing)
             mean = mean + np.einsum("bij,bj->bi", slopes, np.nan_to_num(self.Y[rows] - mean))
             keep = keep - slopes
         keep = keep * missing[:, :, None]
@@ -86,7 +81,7 @@ def leave_one_out(factorisation: Factorisation, by: str) -> Moments:
     seen, alpha = data.observed.T, factorisation.alpha.T
     precision, noise = factorisation.precision_blocks(), _row_noise(factorisation, slice(None))
     if by == "row":
-        covariance = _inverse_among(precision, seen)
+        covariance = inverse_among(precision, seen)
         error, variance = np.einsum("bij,bj->bi", covariance, alpha), _diagonals(covariance)
         latent = variance - _diagonals(noise)
     else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from fastgp.arrays import Array, Mask
 from fastgp.data import Data
 from fastgp.model import Model
 from fastgp.solvers.pooled import plan_pooled
-from fastgp.solvers.protocol import Plan, Planner, Unsuitable
+from fastgp.solvers.protocol import Factorisation, Plan, Planner, Unsuitable
 
 
 def require_count(name: str, value: Any) -> None:
@@ -31,3 +33,32 @@ def inverse_among(matrices: Array, kept: Mask) -> Array:
     if kept.shape[1] == 1:
         return both / np.where(both, matrices, 1)
     return np.linalg.inv(np.where(both, matrices, np.eye(kept.shape[1]))) * both
+
+
+class Approximation(Factorisation):
+    """A row's block of C⁻¹ is the precision of its prediction from the other rows, and α is that times the error.
+
+    Both are worked out that way round here, so that leaving values out is as accurate as predicting new ones.
+    """
+
+    @abstractmethod
+    def rows_left_out(self) -> tuple[Array, Array]:
+        """The error (n, m) of predicting each row from the others, and its covariance (n, m, m)."""
+
+    @cached_property
+    def _left_out(self) -> tuple[Array, Array]:
+        errors, covariances = self.rows_left_out()
+        precisions = inverse_among(covariances, self.data.observed.T)
+        return np.einsum("bij,bj->ib", precisions, errors), precisions
+
+    @property
+    def alpha(self) -> Array:  # type: ignore[override]
+        return self._left_out[0]
+
+    def precision_blocks(self) -> Array:
+        return self._left_out[1]
+
+    def covariance_gradient(self) -> Array:
+        gradient = self.gradient()
+        gradient[self.model.coefficients] = 0
+        return gradient

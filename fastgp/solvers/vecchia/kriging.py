@@ -48,25 +48,31 @@ class Kriging:
     def __init__(self, finder: Finder, count: int | None, least: int) -> None:
         self.finder, self.cells, self.conditioner = finder, finder.cells, finder.conditioner
         self._count, self._least = count, least
+        self._spreads: dict[int, float] = {}
 
     @cached_property
     def probes(self) -> Array:
         return self.cells.table[np.random.default_rng(0).permutation(evenly_spaced(self.cells.count, 4096))[:PROBES]]
 
-    def probe(self, count: int) -> float:
+    def _probe(self, count: int) -> float:
+        if count not in self._spreads:
+            variances = self.conditioner.condition(self.probes, self.finder.around(self.probes, count))[1]
+            self._spreads[count] = float(np.log(variances + 1e-300).mean())
+        return self._spreads[count]
+
+    @property
+    def spread(self) -> float:
         """The mean log variance with which the probes are predicted from other rows."""
-        variances = self.conditioner.condition(self.probes, self.finder.around(self.probes, count))[1]
-        return float(np.log(variances + 1e-300).mean())
+        return self._probe(self.count)
 
     @cached_property
     def count(self) -> int:
-        count = min(self._count or 2 * self._least, self.cells.count)
-        if self._count is not None or 2 * count > MOST_NEIGHBORS:
-            return count
-        spread = self.probe(count)
-        while 2 * count <= MOST_NEIGHBORS and (wider := self.probe(2 * count)) < spread - WORTHWHILE:
-            count, spread = 2 * count, wider
-        return min(count, self.cells.count)
+        count = self._count or min(2 * self._least, max(self._least, MOST_NEIGHBORS))
+        while self._count is None and count < self.cells.count and 2 * count <= MOST_NEIGHBORS:
+            if self._probe(2 * count) > self._probe(count) - WORTHWHILE:
+                break
+            count *= 2
+        return int(min(count, self.cells.count))
 
     def _blocks(self, count: int, each: int = 1) -> Iterator[slice]:
         """Blocks of items that have `each` targets, with a bar if they take long."""
@@ -104,16 +110,6 @@ class Kriging:
             slopes = np.empty((len(targets) // m, m, 2, self.cells.points(targets).shape[1]))
             self.conditioner.condition(targets, self.finder.around(targets, self.count), slopes=slopes)
             found[0, block], found[1, block] = -slopes[:, :, 0, :d], slopes[:, :, 1, :d]
-        return found
-
-    def interpolate(self, X: Array, values: Array) -> Array:
-        """The means (n*, m, r) that other residuals (N, r) would give."""
-        m = self.cells.model.m
-        found = np.empty((len(X), m, values.shape[1]))
-        for block in self._blocks(len(X), m):
-            errors = self._errors(self._latent(X[block]))[0]
-            weights = sparse_rows(errors.neighbors, -errors.weights[:, :-1], len(values))
-            found[block] = (weights @ values).reshape(-1, m, values.shape[1])
         return found
 
     def _row_covariances(self, errors: Errors, variances: Array, positions: Array) -> Array:

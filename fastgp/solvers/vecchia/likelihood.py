@@ -29,7 +29,7 @@ class Terms:
     linear_slots: Indices
     correlated: bool
     table: Array  # of cells
-    targets: Indices  # rows of the table
+    targets: Array  # rows of the table
     neighbors: Array  # (len(targets), k) rows of the table
 
     @staticmethod

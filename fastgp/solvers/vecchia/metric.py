@@ -25,7 +25,8 @@ class Metric:
             for product in term.products:
                 size = np.trace(term.B(theta)) * np.prod([theta[span(factor.variance)].prod() for factor in product])
                 for factor in (factor for factor in product if factor.lengthscale):
-                    count, periods = len(factor.columns), CATEGORY_PERIOD if factor.kind == "hamming" else 0.0
+                    count = len(factor.columns)
+                    periods = np.full(count, CATEGORY_PERIOD if factor.kind == "hamming" else 0.0)
                     precisions = theta[span(factor.lengthscale)] ** -2.0
                     if factor.kind == "periodic":
                         periods = theta[span(factor.extra)]

@@ -28,7 +28,7 @@ INFORMATIVE = 32  # how many of a prediction's neighbours are chosen one by one
 class Pyramid:
     """Searches among some cells, or among the first half of them, the first quarter, and so on."""
 
-    def __init__(self, places: Array, numbers: Indices | None = None) -> None:
+    def __init__(self, places: Array, numbers: Array | None = None) -> None:
         self.places, self.numbers = places, numbers
         self.top = (len(places) // SMALLEST_TREE // 2).bit_length()
         self.trees: dict[int, core.Tree] = {}

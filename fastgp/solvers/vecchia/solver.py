@@ -11,9 +11,9 @@ import numpy as np
 from fastgp._native import core
 from fastgp.arrays import Array, Mask, blocks, evenly_spaced
 from fastgp.data import Data
-from fastgp.solvers.approximation import inverse_among, pooled_if_possible, require_count
 from fastgp.model import Model
-from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Solver
+from fastgp.solvers.approximation import Approximation, pooled_if_possible, require_count
+from fastgp.solvers.protocol import Evaluation, Plan, Solver
 from fastgp.solvers.vecchia.cells import Cells
 from fastgp.solvers.vecchia.kriging import Kriging, sparse_rows
 from fastgp.solvers.vecchia.likelihood import Likelihood, Terms
@@ -65,7 +65,7 @@ class VecchiaPlan(Plan):
         return VecchiaFactorisation(self, theta)
 
 
-class VecchiaFactorisation(Factorisation):
+class VecchiaFactorisation(Approximation):
     """Nothing is computed until it is asked for: predictions need none of the likelihood's sets."""
 
     plan: VecchiaPlan
@@ -101,11 +101,6 @@ class VecchiaFactorisation(Factorisation):
     def gradient(self) -> Array:
         return self._differentiated.gradient()
 
-    def covariance_gradient(self) -> Array:
-        gradient = self.gradient()
-        gradient[self.model.coefficients] = 0
-        return gradient
-
     def curvature(self, directions: Array) -> Array:
         return self._differentiated.curvature(directions)
 
@@ -123,20 +118,8 @@ class VecchiaFactorisation(Factorisation):
         cells = self.finder.cells
         return cells.scatter(self._whitener.T @ (self._whitener @ vectors[cells.outputs, cells.rows]))
 
-    @cached_property
-    def _left_out(self) -> tuple[Array, Array]:
-        """A row's block of C⁻¹ is the precision of its prediction from the other rows, and α is that times the
-        error. Predictions have more neighbours than `solve` does, so this way is the more accurate."""
-        errors, covariances = self.kriging.rows_left_out()
-        precisions = inverse_among(covariances, self.data.observed.T)
-        return np.einsum("bij,bj->ib", precisions, errors), precisions
-
-    @property
-    def alpha(self) -> Array:  # type: ignore[override]
-        return self._left_out[0]
-
-    def precision_blocks(self) -> Array:
-        return self._left_out[1]
+    def rows_left_out(self) -> tuple[Array, Array]:
+        return self.kriging.rows_left_out()
 
     def mean(self, X: Array) -> Array:
         return self.moments(X)[0]
@@ -152,8 +135,8 @@ class VecchiaFactorisation(Factorisation):
 
     def _moments(self, X: Array, wanted: Mask | None, neighbors: int | None) -> tuple[Array, Array]:
         mean, variance = np.zeros((2, len(X), self.model.m))
-        cells = np.nonzero(np.ones(mean.shape, dtype=bool) if wanted is None else wanted)
-        mean[cells], variance[cells] = self.kriging.moments(X, *cells, neighbors)
+        rows, outputs = np.nonzero(np.ones(mean.shape, dtype=bool) if wanted is None else wanted)
+        mean[rows, outputs], variance[rows, outputs] = self.kriging.moments(X, rows, outputs, neighbors)
         return mean, variance
 
     def output_covariance(self, X: Array) -> Array:
@@ -161,10 +144,6 @@ class VecchiaFactorisation(Factorisation):
 
     def covariance(self, X: Array, Z: Array) -> Array:
         return self.kriging.covariance(X, Z)
-
-    def interpolate(self, X: Array, values: Array) -> Array:
-        cells = self.finder.cells
-        return self.kriging.interpolate(X, values[cells.outputs, cells.rows]).transpose(1, 0, 2)
 
     def input_gradients(self, X: Array) -> tuple[Array, Array]:
         mean, variance = self.kriging.slopes(X)

@@ -1,0 +1,52 @@
+"""The choice between the approximations: whichever, at the given θ, predicts with the smaller variance."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastgp.arrays import Array
+from fastgp.data import Data
+from fastgp.model import Model
+from fastgp.solvers.inducing.bound import Inducers
+from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan
+from fastgp.solvers.protocol import Factorisation, Plan
+from fastgp.solvers.regrouped import RegroupedPlan
+from fastgp.solvers.vecchia.cells import KNOWN, OUTPUT, SHARE
+from fastgp.solvers.vecchia.solver import Vecchia, VecchiaFactorisation, VecchiaPlan
+
+
+def approximate_plan(model: Model, data: Data, budget: float) -> Plan:
+    """Repeated rows are pooled already. A factorisation's own plan names the approximation that it is."""
+    return EitherPlan(Vecchia().plan(model, data, budget), budget)
+
+
+def inducing_serves_better(local: VecchiaFactorisation, summary: InducingFactorisation) -> bool:
+    """Neighbours cannot average much noise away, and inducing points cannot follow fine detail."""
+    model, theta, probes = local.model, local.theta, local.kriging.probes
+    points, outputs = local.finder.cells.points(probes), probes[:, OUTPUT].astype(np.intp)
+    noise = theta[model.noise].diagonal()[outputs] * probes[:, SHARE] + probes[:, KNOWN]
+    features = Inducers(model, theta, summary.points).features(points)
+    unexplained = np.maximum(model.program.diagonal(theta, points) - np.einsum("uc,uc->c", features, features), 0)
+    # Learning M values from N adds about M/N of the variance that they leave.
+    variances = (noise + unexplained) * (1 + len(summary.points) / local.data.count)
+    return bool(np.log(variances + 1e-300).mean() < local.kriging.spread)
+
+
+class EitherPlan(Plan):
+    name, exact = "approximate", False
+
+    def __init__(self, vecchia: Plan, budget: float) -> None:
+        super().__init__(vecchia.model, vecchia.data)
+        self.vecchia, self.budget, self.flops, self.memory = vecchia, budget, vecchia.flops, vecchia.memory
+
+    def factor(self, theta: Array) -> Factorisation:
+        outer = self.vecchia
+        plan = outer.inner if isinstance(outer, RegroupedPlan) else outer
+        assert isinstance(plan, VecchiaPlan)
+        local, summary = plan.factor(theta), InducingPlan(self.model, plan.data, Inducing()).factor(theta)
+        better = summary if summary.plan.memory <= self.budget and inducing_serves_better(local, summary) else local
+        return (
+            type(outer)(better.plan, self.data, outer.position).wrap(better)
+            if isinstance(outer, RegroupedPlan)
+            else better
+        )
