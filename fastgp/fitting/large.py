@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from fastgp.binding import bind
 from fastgp.data import Data
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
-from fastgp.fitting.search import Fitted, Options, Search, better
+from fastgp.fitting.search import Fitted, Options, Search, better, fit_model
 from fastgp.fitting.smoothness import fit_with_smoothness
 from fastgp.kernels import Matern52
 from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
 from fastgp.prior import AnyPrior
+from fastgp.program import python_kernels
 from fastgp.solvers.inducing.bound import Bound
 from fastgp.solvers.inducing.solver import Inducing, InducingPlan
 from fastgp.solvers.protocol import Evaluation, Evaluator
@@ -33,6 +34,7 @@ from fastgp.solvers.vecchia.metric import Metric
 from fastgp.solvers.vecchia.solver import Vecchia, VecchiaPlan
 
 SAMPLES = (2_000, 16_000)  # terms, for finding the optimum and then for choosing the smoothness
+EXACT_SAMPLE = 1000  # values
 TERMS_PER_PARAMETER = 40
 COARSE_SHARE = 1 / 8  # of a sample: the first terms, which alone see long scales in noisy data
 STALE = 1.5  # the stretch of the metric at which neighbours are found again
@@ -45,10 +47,11 @@ NATS_PER_TERM = 1e-5  # a tolerance far below anything that shows in predictions
 class Likelihoods:
     """Smooth stand-ins for the likelihood of one data set, each made near some θ."""
 
-    def __init__(self, model: Model, data: Data, settings: Vecchia, budget: float) -> None:
-        self.outer, self.settings = settings.plan(model, data, budget), settings
-        work = f"the vecchia solver on {data.count:,} values"
-        require_memory(self.outer.memory, work, budget, "raise max_memory, or fit to fewer rows")
+    def __init__(self, model: Model, data: Data, solver: Vecchia | Inducing, budget: float) -> None:
+        self.outer = solver.plan(model, data, budget)
+        self.settings = solver if isinstance(solver, Vecchia) else Vecchia()
+        work = f"the {self.outer.name} solver on {data.count:,} values"
+        require_memory(self.outer.memory, work, budget, "raise max_memory, or use fewer neighbors or points")
         self.data = self.outer.inner.data if isinstance(self.outer, RegroupedPlan) else data
         self.cells: Cells | None = None
         self.last: tuple[Metric, Terms] | None = None
@@ -107,8 +110,10 @@ class LargeSearch(Search[AnyPrior]):
 
     def __init__(self, prior: AnyPrior, data: Data, options: Options) -> None:
         super().__init__(prior, data, options)
-        settings = prior.solver if isinstance(prior.solver, Vecchia) else Vecchia()
-        self.likelihoods = Likelihoods(self.model, data, settings, prior.max_memory)
+        self.is_native = not any(python_kernels(term.products) for term in self.model.terms)
+        named = {"vecchia": Vecchia(), "inducing": Inducing(), "auto": Vecchia() if self.is_native else Inducing()}
+        self.solver = named[prior.solver] if isinstance(prior.solver, str) else prior.solver
+        self.likelihoods = Likelihoods(self.model, data, self.solver, prior.max_memory)
         self.size = self.count = self.likelihoods.data.count
 
     def resize(self, size: float) -> None:
@@ -134,8 +139,17 @@ class LargeSearch(Search[AnyPrior]):
                 break
         return outcome
 
+    def locate(self, prior: AnyPrior) -> Array:
+        return self.coordinates.locate(self.model.layout.pack(prior.parameters))
+
     def explore(self) -> Array:
         """The best start. Structure much finer than the first one expects would pass for noise."""
+        if not self.is_native:  # neighbour sets cannot run a kernel written in Python
+            rows = np.random.default_rng(0).permutation(self.data.n)[
+                : EXACT_SAMPLE * self.data.n // self.data.count + 1
+            ]
+            fitted = fit_model(self.prior.replace(solver="exact"), self.data.rows(np.sort(rows)), self.options)
+            return self.locate(fitted.prior)
         self.resize(SAMPLES[0])
         best = self.best(ROUGH)
         if not self.was_started_by_user and len(lengths := self.coordinates.with_role("length")):
@@ -148,7 +162,7 @@ class LargeSearch(Search[AnyPrior]):
     def descend_bound(self, u: Array, settings: Inducing) -> Outcome | None:
         evaluate = self.likelihoods.inducing(self.model, self.coordinates.theta(u), self.size, settings)
         start = self._point(evaluate, u)
-        return start and descend(start, self.tolerance)
+        return None if start is None else descend(start, self.tolerance)
 
 
 def _reached(outcome: Outcome | None, search: Search[Any]) -> Outcome:
@@ -162,19 +176,14 @@ def fit_large(prior: AnyPrior, data: Data, options: Options, smoothness: bool = 
     if prior.kernel is None:
         return fit_large(bind(prior.replace(kernel=Matern52()), data), data, options, smoothness=True)
     search, choices = LargeSearch(prior, data, options), []
-    inducing = (
-        Inducing() if prior.solver == "inducing" else prior.solver if isinstance(prior.solver, Inducing) else None
-    )
-    if inducing:
-        needed = InducingPlan(search.model, data, inducing).memory
-        require_memory(needed, "the inducing solver", prior.max_memory, "raise max_memory, or use fewer points")
+    inducing = search.solver if isinstance(search.solver, Inducing) else None
     u = search.explore()
     search.resize(SAMPLES[1])
     if smoothness:
         search.start, search.options = u, replace(options, restarts=0)
         chosen = fit_with_smoothness(search)
-        search, choices = search.variant(chosen.prior), list(chosen.report.choices)
-        u = search.coordinates.locate(chosen.prior.lower(data)[1])
+        search, choices = cast("LargeSearch[AnyPrior]", search.variant(chosen.prior)), list(chosen.report.choices)
+        u = search.locate(chosen.prior)
     elif search.size < search.count and not inducing:
         u = _reached(search.descend_from(u, ROUGH), search).point.u
     if inducing:  # twice, since the points are picked where each descent starts

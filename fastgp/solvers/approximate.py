@@ -9,15 +9,18 @@ from fastgp.data import Data
 from fastgp.model import Model
 from fastgp.solvers.inducing.bound import Inducers
 from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan
-from fastgp.solvers.protocol import Factorisation, Plan
+from fastgp.solvers.protocol import Factorisation, Plan, Unsuitable
 from fastgp.solvers.regrouped import RegroupedPlan
 from fastgp.solvers.vecchia.cells import KNOWN, OUTPUT, SHARE
 from fastgp.solvers.vecchia.solver import Vecchia, VecchiaFactorisation, VecchiaPlan
 
 
 def approximate_plan(model: Model, data: Data, budget: float) -> Plan:
-    """Repeated rows are pooled already. A factorisation's own plan names the approximation that it is."""
-    return EitherPlan(Vecchia().plan(model, data, budget), budget)
+    """It pools repeated rows itself. A factorisation's own plan names the approximation that it is."""
+    try:
+        return EitherPlan(Vecchia().plan(model, data, budget), budget)
+    except Unsuitable:
+        return Inducing().plan(model, data, budget)
 
 
 def inducing_serves_better(local: VecchiaFactorisation, summary: InducingFactorisation) -> bool:
@@ -45,8 +48,6 @@ class EitherPlan(Plan):
         assert isinstance(plan, VecchiaPlan)
         local, summary = plan.factor(theta), InducingPlan(self.model, plan.data, Inducing()).factor(theta)
         better = summary if summary.plan.memory <= self.budget and inducing_serves_better(local, summary) else local
-        return (
-            type(outer)(better.plan, self.data, outer.position).wrap(better)
-            if isinstance(outer, RegroupedPlan)
-            else better
-        )
+        if not isinstance(outer, RegroupedPlan):
+            return better
+        return type(outer)(better.plan, self.data, outer.position).wrap(better)

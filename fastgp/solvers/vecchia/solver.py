@@ -12,8 +12,9 @@ from fastgp._native import core
 from fastgp.arrays import Array, Mask, blocks, evenly_spaced
 from fastgp.data import Data
 from fastgp.model import Model
+from fastgp.program import python_kernels
 from fastgp.solvers.approximation import Approximation, pooled_if_possible, require_count
-from fastgp.solvers.protocol import Evaluation, Plan, Solver
+from fastgp.solvers.protocol import Evaluation, Plan, Solver, Unsuitable
 from fastgp.solvers.vecchia.cells import Cells
 from fastgp.solvers.vecchia.kriging import Kriging, sparse_rows
 from fastgp.solvers.vecchia.likelihood import Likelihood, Terms
@@ -49,6 +50,8 @@ class VecchiaPlan(Plan):
 
     def __init__(self, model: Model, data: Data, settings: Vecchia) -> None:
         super().__init__(model, data)
+        for name in (name for term in model.terms for name in python_kernels(term.products)):
+            raise Unsuitable(f"the vecchia solver cannot run {name}, a kernel written in Python; use 'inducing'")
         self.settings, self.neighbors = settings, int(min(settings.neighbors, data.count))
         largest = min(max(settings.neighbors, settings.prediction_neighbors or 0), data.count)
         if largest > MOST_NEIGHBORS:
@@ -125,7 +128,7 @@ class VecchiaFactorisation(Approximation):
         return self.moments(X)[0]
 
     def rough_mean(self, X: Array) -> Array:
-        return self._moments(X, None, self.plan.neighbors)[0]
+        return self._moments(X, None, min(2 * self.plan.neighbors, self.kriging.count))[0]
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         return self._moments(X, None, None)
