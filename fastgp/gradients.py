@@ -12,7 +12,9 @@ from fastgp.arrays import Array, blocks
 from fastgp.means import ones
 from fastgp.model import Model
 from fastgp.program import with_outputs
+from fastgp.solvers.gaps import Iterative
 from fastgp.solvers.protocol import Factorisation
+from fastgp.solvers.regrouped import Regrouped
 
 STEP = 1e-5  # of the distance over which a function changes, for central differences
 
@@ -78,22 +80,33 @@ def characteristic_lengths(factorisation: Factorisation) -> Array:
 
 
 def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
+    factorisation = innermost(factorisation)
     model, theta, data = factorisation.model, factorisation.theta, factorisation.data
-    if not factorisation.plan.exact:
+    if hasattr(factorisation, "input_gradients"):
+        found = factorisation.input_gradients(X)[0]
+    elif factorisation.plan.exact or isinstance(factorisation, Iterative):
+        found, weights = np.empty((len(X), model.m, data.d)), factorisation.alpha[:, :, None]
+        for block in blocks(len(X), data.Y.size, least=8):
+            for output in range(model.m):
+                found[block, output] = _pulled(model, theta, data.X, X[block], output, weights)
+    else:
         return differences(factorisation.mean, X, characteristic_lengths(factorisation))
-    found = np.zeros((len(X), model.m, data.d))
-    for block in blocks(len(X), data.Y.size + data.d**2, least=8):
-        if model.basis is not ones:
-            by_basis = differences(model.basis, X[block], characteristic_lengths(factorisation))
-            found[block] = np.einsum("bqc,qj->bjc", by_basis, theta[model.coefficients])
-        for output in range(model.m):
-            found[block, output] += _pulled(model, theta, data.X, X[block], output, factorisation.alpha[:, :, None])
+    if model.basis is not ones:
+        # Differences of the basis, not of the mean, are exact for a linear one whatever the columns' offsets.
+        lengths = characteristic_lengths(factorisation)
+        for block in blocks(len(X), len(model.coefficients) * data.d):
+            found[block] += np.einsum(
+                "bqc,qj->bjc", differences(model.basis, X[block], lengths), theta[model.coefficients]
+            )
     return found
 
 
 def variance_gradient(factorisation: Factorisation, X: Array) -> Array:
     """∂k(x, x) − 2 ∂k(x)ᵀ C⁻¹ k(x)."""
+    factorisation = innermost(factorisation)
     model, theta, data = factorisation.model, factorisation.theta, factorisation.data
+    if hasattr(factorisation, "input_gradients"):
+        return factorisation.input_gradients(X)[1]
     if not factorisation.plan.exact:
         return differences(lambda Z: factorisation.moments(Z)[1], X, characteristic_lengths(factorisation))
     found = np.empty((len(X), model.m, data.d))
@@ -113,3 +126,8 @@ def std_gradient(factorisation: Factorisation, X: Array) -> Array:
     """Zero where the std is: it has a corner there."""
     std = np.sqrt(factorisation.moments(X)[1])
     return variance_gradient(factorisation, X) / np.where(std > 0, 2 * std, np.inf)[:, :, None]
+
+
+def innermost(factorisation: Factorisation) -> Factorisation:
+    """Repeated rows pooled and blank ones dropped: the same posterior, on fewer rows."""
+    return innermost(factorisation.inner) if isinstance(factorisation, Regrouped) else factorisation

@@ -186,8 +186,8 @@ class Posterior:
     def sample(self, X: Any, count: int = 1, seed: Any = 0, noise: bool = False, exact: bool = False) -> Array:
         """Joint draws of the function, or with `noise` of new observations, shaped (count, *mean.shape).
 
-        Up to 4096 values (rows times outputs) are drawn exactly. Beyond that each value's distribution is still
-        exact, but covariances between distant points are approximate, unless `exact` is true.
+        Up to 4096 values (rows times outputs) are drawn exactly, or 512 on over 16,384 training values. Beyond that
+        covariances between points are approximate, unless `exact` is true; see docs/posterior-tools.md.
         """
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"count is {count!r}; expected a whole number from 1 up")

@@ -9,8 +9,11 @@ from contract import Case, assert_close, covariance_matrix, with_gaps
 from scipy import stats
 
 import fastgp
-from fastgp import GP, Fixed, naive, sampling
+from fastgp import GP, Fixed, naive
 from fastgp import kernels as k
+from fastgp.sampling import choice
+from fastgp.sampling.pathwise import pathwise_draws
+from fastgp.sampling.tree import Tree
 from fastgp.updates import Updated
 
 
@@ -78,7 +81,7 @@ def assert_drawn_from(draws, mean, covariance):
 
 def test_covariance(post, reference, new, monkeypatch):
     assert_close(post.covariance(new, new[:2], noise=True), reference.covariance(new, new[:2]))
-    monkeypatch.setattr(sampling, "WORKSPACE", 4 * post.data.n * post.data.m**2)
+    monkeypatch.setattr(choice, "WORKSPACE", 4 * post.data.n * post.data.m**2)
     assert_close(post.covariance(new, noise=True), reference.covariance(new) + np.kron(reference.noise, np.eye(6)))
 
 
@@ -92,7 +95,7 @@ def test_samples(post, new, noise):
 def test_pathwise_samples(post, case, new, rng):
     if all(term.is_separable for term in post.factorisation.model.terms):
         X = np.vstack([new, case.X[:1]])
-        draws = sampling._pathwise(post.factorisation, X, 4000, np.inf, rng).T
+        draws = pathwise_draws(post.factorisation, X, 4000, np.inf, rng).T
         assert_drawn_from(draws, np.zeros(draws.shape[1:]), post.covariance(X))
     else:
         pytest.skip("a convolved kernel is drawn from its posterior covariance")
@@ -114,7 +117,7 @@ class Identity:
 def test_the_tree_keeps_variances_and_nearly_keeps_covariances(kernel, d, m, rng):
     kernel, X = k.ICM(kernel, covariance_matrix(rng, m)), rng.random((1600 // m, d))
     K = kernel(X)
-    tree = sampling.Tree(kernel, X, np.sqrt(K.diagonal()).reshape(m, -1), np.ones(d), Identity(rng))
+    tree = Tree(kernel, X, np.sqrt(K.diagonal()).reshape(m, -1), np.ones(d), Identity(rng))
     root = tree.draw(len(K), np.arange(20)).reshape(len(K), -1)
     assert_close(np.sum(root**2, axis=1), K.diagonal(), 1e-7)
     assert_close(root @ root.T, K, 1e-7 if d == 1 else 0.03)
@@ -134,6 +137,18 @@ def test_many_points_are_drawn_without_their_covariance(kernel, rng):
     assert np.abs(np.diff(draws)).max() < 0.01
     with pytest.raises(MemoryError, match="exact=True"):
         post.sample(grid, exact=True)
+
+
+@pytest.mark.parametrize(("kernel", "m"), [(k.Matern12(0.3), 1), (k.SE(0.2), 1), (k.Matern32(0.3), 2)])
+def test_draws_on_large_data_keep_variances_and_nearly_keep_correlations(kernel, m, rng, monkeypatch):
+    monkeypatch.setattr(choice, "LARGE_DATA", 100)
+    monkeypatch.setattr(choice, "EXACT_VALUES", 100)
+    X, new = rng.random((200, 2)), 1.3 * rng.random((600 // m, 2))
+    post = GP(k.ICM(kernel, covariance_matrix(rng, m)), noise=0.05).condition(X, rng.normal(size=(200, m)))
+    errors, expected = stacked_draws(post.sample(new, 3000) - post.mean(new)), post.covariance(new)
+    std = np.sqrt(expected.diagonal())
+    assert_close(errors.std(axis=0) / std, np.ones(600), 0.15)
+    assert np.abs(np.corrcoef(errors.T) - expected / np.outer(std, std)).mean() < 0.04
 
 
 def test_samples_are_seeded_and_pass_through_noiseless_data():
@@ -159,6 +174,15 @@ def test_gradient(post, reference, new):
 def test_gradient_is_finite_at_a_noiseless_training_point(kernel):
     found = GP(kernel, noise=Fixed(0)).condition([0, 1, 2], [1, 3, 2]).gradient([1.0, 1 + 1e-8])
     assert np.isfinite(found.mean).all() and np.isfinite(found.latent_std).all()
+
+
+def test_gradient_does_not_depend_on_the_origin():
+    def slopes(origin):
+        gp = GP(k.SE(5.0), noise=0.1, mean=fastgp.means.Linear(0.3, -0.3 * origin))
+        return gp.condition(origin + np.arange(20), np.sin(np.arange(20))).gradient([origin + 3.5, origin + 90])
+
+    assert_close(slopes(1.7e12).mean, slopes(0).mean, 1e-3)
+    assert_close(slopes(1.7e12).latent_std, slopes(0).latent_std)
 
 
 def test_update_equals_conditioning_on_everything(case, post, new, rng):

@@ -1,32 +1,23 @@
-"""Joint draws from a posterior, at any number of points.
+"""Draws with any covariance function, down a tree of knots (a multi-resolution approximation).
 
-A few thousand values are drawn from their whole covariance. More are drawn down a tree (a multi-resolution
-approximation): a node draws some knots given those of its ancestors and then halves its other points, whose two
-halves are taken as independent given those knots. Each value keeps its exact variance and its exact covariance
-with its ancestors' knots and its own leaf, and the knots lie along the cut, where they matter most.
+A node draws some knots given those of its ancestors and then halves its other points. The two halves are taken as
+independent given those knots, which lie along the cut, where they matter most. Each value keeps its exact variance,
+and its exact covariance with its ancestors' knots and its own leaf. A tree of one node is an exact draw.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgp.arrays import Array, Indices
-from fastgp.data import distinct_rows
-from fastgp.gradients import characteristic_lengths
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.memory import require_memory
-from fastgp.solvers.protocol import Factorisation
 
-# In values, which are rows times outputs.
-EXACT_VALUES, ROOT_KNOTS, NODE_KNOTS, LEAF_VALUES = 4096, 512, 96, 384
-MOST_EXACT_VALUES = 12_000  # threaded LAPACK is not safe much beyond
+ROOT_KNOTS, NODE_KNOTS, LEAF_VALUES = 512, 96, 384  # in values, which are rows times outputs
 # Of the prior variance: what is left out of a draw as rounding error, and the least that a knot must add.
 NEGLIGIBLE, INFORMATIVE = 1e-14, 1e-10
-WORKSPACE = 1 << 25  # numbers in one block of covariances with the training cells
 
 
 def pivoted_root(covariance: Array) -> tuple[Array, Indices]:
@@ -38,7 +29,7 @@ def pivoted_root(covariance: Array) -> tuple[Array, Indices]:
     return np.tril(factor[:, : rank if covariance.diagonal().max() > NEGLIGIBLE else 0]), pivots - 1
 
 
-def _square_root(covariance: Array) -> Array:
+def square_root(covariance: Array) -> Array:
     """A square R with R Rᵀ = covariance, whose rows may be in any units."""
     std = np.sqrt(covariance.diagonal())
     unit = np.where(std > 0, std, 1.0)
@@ -133,79 +124,9 @@ class Tree:
         return [Knots(rows[needed], among_needed, whitened[:, kept].T, factor, normals[: len(kept)])]
 
 
-def _root(fixed: int, total: int, m: int, exact_values: float, rng: np.random.Generator) -> Indices:
+def root_rows(fixed: int, total: int, m: int, exact_values: float, rng: np.random.Generator) -> Indices:
     """All of few rows; or else the first `fixed` and a sample of the others."""
     if total * m <= exact_values:
         return np.arange(total)
     more = min(total - fixed, max(1, ROOT_KNOTS // m))
     return np.concatenate([np.arange(fixed), fixed + rng.choice(total - fixed, more, replace=False)])
-
-
-def noise_draws(noise: Array, known: Array | None, rows: int, count: int, rng: np.random.Generator) -> Array:
-    """(m, rows, count), for a covariance (m, m) within each row and known variances (rows, m)."""
-    draws = multiply(_square_root(noise), rng.standard_normal((len(noise), rows * count))).reshape(
-        len(noise), rows, count
-    )
-    return draws if known is None else draws + np.sqrt(known.T)[:, :, None] * rng.standard_normal(draws.shape)
-
-
-def _pathwise(
-    factorisation: Factorisation, X: Array, count: int, exact_values: float, rng: np.random.Generator
-) -> Array:
-    """Matheron's rule: a prior path f, less the prediction made from f plus noise at the training rows.
-
-    It takes one solve a draw, not one a point, and a term B ⊗ K needs only draws with covariance K.
-    """
-    model, theta, data = factorisation.model, factorisation.theta, factorisation.data
-    both = np.vstack([data.X, X])
-    first, kind = distinct_rows(both)
-    order = np.argsort(first)
-    points, position = both[first[order]], np.argsort(order)[kind]
-    root = _root(int(np.count_nonzero(first < data.n)), len(points), 1, exact_values, rng)
-    lengths, prior = characteristic_lengths(factorisation), np.zeros((model.m, len(points), count))
-    for term in model.terms:
-        std, outputs = np.sqrt(term.program.diagonal(theta, points))[None], list(term.outputs)
-        paths = Tree(partial(term.program.matrix, theta), points, std, lengths, rng).draw(len(outputs) * count, root)
-        by_output = paths.reshape(len(points), len(outputs), count).transpose(1, 0, 2).reshape(len(outputs), -1)
-        prior[outputs] += multiply(_square_root(term.B(theta)), by_output).reshape(len(outputs), -1, count)
-    observed = prior[:, position[: data.n]] + noise_draws(theta[model.noise], data.y_var, data.n, count, rng)
-    weights, draws = factorisation.solve(observed * data.observed[:, :, None]), prior[:, position[data.n :]]
-    for term in model.terms:
-        outputs = list(term.outputs)
-        mixed = np.einsum("ij,jnr->nir", term.B(theta), weights[outputs], order="C").reshape(data.n, -1)
-        explained = term.program.matvec(theta, X, data.X, mixed)
-        draws[outputs] -= explained.reshape(len(X), len(outputs), count).transpose(1, 0, 2)
-    return draws
-
-
-def latent_draws(factorisation: Factorisation, X: Array, count: int, exact: bool, rng: np.random.Generator) -> Array:
-    """Draws of the function less its predictive mean, (m, n*, count)."""
-    model, data = factorisation.model, factorisation.data
-    require_memory(32.0 * model.m * len(X) * count, f"sampling {count:,} draws at {len(X):,} points")
-    first, kind = distinct_rows(X)
-    points, exact_values = X[first], MOST_EXACT_VALUES if exact else EXACT_VALUES
-    if model.m * len(points) > EXACT_VALUES and factorisation.plan.exact and all(t.is_separable for t in model.terms):
-        sites = len(distinct_rows(data.X)[0])
-        if sites <= EXACT_VALUES and (not exact or sites + len(points) <= exact_values):
-            return _pathwise(factorisation, points, count, exact_values, rng)[:, kind]
-    if exact and model.m * len(points) > exact_values:
-        raise MemoryError(
-            f"exact=True needs the covariance of {model.m * len(points):,} values but takes at most {exact_values:,}; "
-            "ask for fewer points, or leave it out"
-        )
-    std = np.sqrt(model.prior_variance(factorisation.theta, points)).T
-    tree = Tree(partial(joint_covariance, factorisation), points, std, characteristic_lengths(factorisation), rng)
-    return tree.draw(count, _root(0, len(points), model.m, exact_values, rng))[:, kind]
-
-
-def joint_covariance(factorisation: Factorisation, X: Array, Z: Array) -> Array:
-    """`covariance` in blocks, so that the workspace stays bounded however many training rows there are."""
-    m, data = factorisation.model.m, factorisation.data
-    require_memory(24.0 * m * m * len(X) * len(Z), f"the covariance of {m * len(X):,} by {m * len(Z):,} values")
-    found = np.empty((m, len(X), m, len(Z)))
-    size = max(1, WORKSPACE // (data.n * m * m)) if factorisation.plan.exact else max(len(X), len(Z), 1)
-    for i in range(0, len(X), size):
-        for j in range(0, len(Z), size):
-            block = found[:, i : i + size, :, j : j + size]
-            block[:] = factorisation.covariance(X[i : i + size], Z[j : j + size]).reshape(block.shape)
-    return found.reshape(m * len(X), m * len(Z))
