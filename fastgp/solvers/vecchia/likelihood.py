@@ -31,6 +31,7 @@ class Terms:
     table: Array  # of cells
     targets: Array  # rows of the table
     neighbors: Array  # (len(targets), k) rows of the table
+    first: int = 0  # of a piece: where its terms begin among all
 
     @staticmethod
     def of(finder: Finder, count: int, targets: Indices | None = None) -> Terms:
@@ -51,7 +52,9 @@ class Terms:
             used[targets] = used[neighbors] = True
             number = np.append(np.cumsum(used[:-1]) - 1, -1).astype(np.intc)
             table = self.table[used[:-1]]
-            pieces.append(replace(self, table=table, targets=number[targets], neighbors=number[neighbors]))
+            pieces.append(
+                replace(self, table=table, targets=number[targets], neighbors=number[neighbors], first=part[0])
+            )
         return pieces
 
     @property
@@ -72,14 +75,18 @@ class Terms:
                 total -= 0.5 * float(np.sum(np.log(variances) + errors**2 / variances + LOG_2PI))
         return total, np.bincount(self.slots, gradient, len(theta))
 
-    def information(self, theta: Array, directions: Array, share: float) -> Array:
-        """Σ ∂e ∂eᵀ/d + ∂d ∂dᵀ/2d² over the terms' errors e and variances d, from about a `share` of them."""
-        count, conditioner, moves = len(self.targets), self.conditioner(theta), directions[self.slots]
+    def information(self, theta: Array, directions: Array, share: float, count: int) -> Array:
+        """Σ ∂e ∂eᵀ/d + ∂d ∂dᵀ/2d² over the terms' errors e and variances d, from about a `share` of them.
+
+        The sample is drawn from all `count` terms, so that it is the same however they are split.
+        """
+        conditioner, moves = self.conditioner(theta), directions[self.slots]
         # The first terms, which are the coarse ones, are few but tell most about long scales: all are taken.
         coarse = int(count * share / 4) if share < 1 else 0
         drawn = np.random.default_rng(0).choice(count - coarse, int(np.ceil((count - coarse) * share)), replace=False)
         total = np.zeros((directions.shape[1],) * 2)
-        for sample, weight in (np.arange(coarse), 1.0), (coarse + np.sort(drawn), (count - coarse) / len(drawn)):
+        for among_all, weight in (np.arange(coarse), 1.0), (coarse + np.sort(drawn), (count - coarse) / len(drawn)):
+            sample = among_all[(among_all >= self.first) & (among_all < self.first + len(self.targets))] - self.first
             for block in blocks(len(sample), 2 * sum(moves.shape)):
                 chosen = sample[block]
                 tangents = np.empty((2 * len(chosen), len(moves)))
@@ -116,4 +123,4 @@ class Summed(Evaluation):
         affordable = CURVATURE_FLOPS / (4 * p * (likelihood.slot_count + p))
         terms = max(LEAST_CURVATURE_TERMS, 4 * p, min(affordable, max(CURVATURE_TERMS, likelihood.count / 16)))
         share = min(1.0, terms / likelihood.count)
-        return np.sum(likelihood.pieces.map(Terms.information, self.theta, directions, share), axis=0)
+        return np.sum(likelihood.pieces.map(Terms.information, self.theta, directions, share, likelihood.count), axis=0)
