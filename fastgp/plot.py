@@ -130,25 +130,23 @@ def _wide(values: Array) -> Array:
 
 
 def _has_classes(posterior: Posterior) -> bool:
-    return getattr(posterior, "classes", None) is not None
+    """Whether every output is a label, with the same classes."""
+    return isinstance(getattr(posterior, "classes", None), np.ndarray)
 
 
 def _curves(posterior: Posterior) -> tuple[Sequence[str], Array]:
     """The name of each thing that is predicted, and its training values. For classes, these are probabilities."""
     data, classes = posterior.data, getattr(posterior, "classes", None)
-    if classes is None:
-        return data.output_names, data.Y
-    if len(classes) > 2:
+    if isinstance(classes, np.ndarray) and len(classes) > 2:
         return [str(label) for label in classes], np.where(np.isnan(data.Y), np.nan, np.arange(len(classes)) == data.Y)
     return data.output_names, data.Y
 
 
-def _centre(posterior: Posterior, prediction: Any) -> Array:
-    return _wide(prediction.probabilities if _has_classes(posterior) else prediction.mean)
-
-
 def _title(posterior: Posterior, name: str) -> str:
-    return f"P({name})" if _has_classes(posterior) else name
+    classes = getattr(posterior, "classes", None)
+    if not isinstance(classes, np.ndarray):
+        return name
+    return f"P({name})" if len(classes) > 2 else f"P({name} = {classes[1]})"
 
 
 def _dots(panel: Any, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
@@ -180,7 +178,7 @@ def fit(
     X = np.tile(_typical_row(data, at), (len(steps), 1))
     X[:, along] = steps
     prediction, x = posterior.predict(X), _shown(data, along, steps)
-    centre = _centre(posterior, prediction)
+    centre = _wide(prediction.mean)
     band = None if _has_classes(posterior) else [_wide(end) for end in prediction.interval(level)]
     axes = _axes(ax, len(chosen), 1, (8, 1.6 + 1.6 * len(chosen)), sharex=True)
     for panel, j in zip(axes, chosen, strict=True):
@@ -229,7 +227,7 @@ def surface(
     X[:, pair] = np.stack(np.meshgrid(*steps), axis=-1).reshape(-1, 2)
     prediction, name = posterior.predict(X), _title(posterior, names[j])
     maps = [
-        (name, _centre(posterior, prediction), "viridis"),
+        (name, _wide(prediction.mean), "viridis"),
         (f"latent std of {names[j]}", _wide(prediction.latent_std), "magma_r"),
     ]
     axes, seen = _axes(ax, 1, 2, (10, 4), sharex=True, sharey=True), ~np.isnan(data.Y[:, j % data.m])

@@ -56,7 +56,7 @@ class _Estimator(BaseEstimator):
             check_is_fitted(self)
         if _is_plain(X, 2) and X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self):
             return X
-        return X if tables.is_table(X) else validate_data(self, X, reset=False)
+        return X if hasattr(X, "columns") or tables.is_table(X) else validate_data(self, X, reset=False)
 
     @property
     def feature_importances_(self) -> Array:
