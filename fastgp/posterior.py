@@ -23,7 +23,6 @@ from fastgp.summary import as_html, summarise
 from fastgp.updates import Updated, extend
 
 if TYPE_CHECKING:
-    from fastgp.gp import GP
     from fastgp.storage import Place
 
 AnyPrediction = TypeVar("AnyPrediction")
@@ -37,13 +36,13 @@ def _check_by(by: str) -> None:
 class Posterior:
     """Immutable. `gp` is the prior at its final parameters, and `report` says how the fit ended, if there was one."""
 
-    gp: GP
+    gp: Any  # a GP, or another model
     data: Data
     report: Report | None
     appended = 0  # how many of the last rows `update` added to the factorisation of the others
 
     def __init__(
-        self, gp: GP, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
+        self, gp: Any, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
     ) -> None:
         self.__dict__.update(gp=gp, data=data, report=report, _factorisation=factorisation)
 
@@ -66,6 +65,11 @@ class Posterior:
             found = self.gp.factorise(self.data.before(self.appended) if self.appended else self.data)
             self.__dict__["_factorisation"] = self._extended(found, self.data) if self.appended else found
         return self.__dict__["_factorisation"]
+
+    def ready(self) -> Posterior:
+        """Itself, factorised now so that any error in the model shows now."""
+        self.factorisation  # noqa: B018
+        return self
 
     def _extended(self, factorisation: Factorisation, data: Data) -> Factorisation:
         """The factorisation of data that begin with those of another."""

@@ -30,7 +30,7 @@ from fastgp.tables import KINDS, Column
 
 FORMAT, VERSION, DOCUMENT = "fastgp", 1, "model.json"
 LARGEST_DOCUMENT = 64 << 20
-NAMESPACES = ("kernels", "likelihoods", "means", "priors", "solvers")
+NAMESPACES = ("kernels", "likelihoods", "means", "priors", "solvers", "warps")
 
 Place = str | os.PathLike[str] | BinaryIO
 

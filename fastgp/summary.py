@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastgp.arrays import Array
-from fastgp.parameters import describe
 from fastgp.tables import Column
 
 if TYPE_CHECKING:
@@ -63,10 +62,9 @@ def summary_rows(posterior: Posterior) -> list[tuple[str, str]]:
     if data.named_outputs:
         rows.append(("outputs", _names(outputs)))
     rows += [("chosen", choice) for choice in (report.choices if report else ())]
-    rows.append(("kernel", repr(gp.kernel).replace(") + ", ")\n+ ")))
-    rows += [(name, describe(getattr(gp, name))) for name in ("noise", "mean", "warp") if getattr(gp, name) is not None]
+    rows += gp.described()
     rows.append(("relevance", _relevance(posterior.relevance(), inputs)))
-    if data.m > 1:
+    if data.m > 1 and gp.has_factorisation:
         rows.append(("output correlation", _correlation(posterior.output_correlation(), outputs)))
     jitter = f", jitter {posterior.jitter:.2g}" if posterior.jitter else ""
     rows.append(("solver", f"{posterior.solver} ({'exact' if posterior.exact else 'approximate'}{jitter})"))
