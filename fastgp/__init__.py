@@ -3,11 +3,14 @@
 import importlib
 from types import ModuleType
 
-from fastgp import kernels, means, priors, solvers
+from fastgp import kernels, means, priors, solvers, warps
 from fastgp.batch import fit_many
-from fastgp.gp import GP, ConvergenceWarning, fit
+from fastgp.fittable import ConvergenceWarning
+from fastgp.gp import GP, fit
 from fastgp.gpml import from_gpml, to_gpml
 from fastgp.linalg import kron_matvec, sqdist
+from fastgp.long_form import from_long
+from fastgp.models import Autoregressive, MatrixGP, OrthogonalMixing
 from fastgp.parameters import Fixed, Parameter
 from fastgp.posterior import Posterior
 from fastgp.prediction import Prediction
@@ -17,14 +20,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "GP",
+    "Autoregressive",
     "ConvergenceWarning",
     "Fixed",
+    "MatrixGP",
+    "OrthogonalMixing",
     "Parameter",
     "Posterior",
     "Prediction",
     "fit",
     "fit_many",
     "from_gpml",
+    "from_long",
     "kernels",
     "kron_matvec",
     "load",
@@ -33,6 +40,7 @@ __all__ = [
     "solvers",
     "sqdist",
     "to_gpml",
+    "warps",
 ]
 
 # These import SciPy or an optional library, so they load on first use.

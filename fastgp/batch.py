@@ -125,7 +125,10 @@ def attempt_each(
                 try:
                     (answer,) = stream(attempt, [(position, unanswered.pop(position))], n_jobs)
                 except BrokenExecutor:
-                    answer = position, MemoryError("it killed its worker process each time, most likely for lack of memory")
+                    answer = (
+                        position,
+                        MemoryError("it killed its worker process each time, most likely for lack of memory"),
+                    )
                 yield answer
 
 

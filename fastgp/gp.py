@@ -1,33 +1,29 @@
-"""The prior, and everything that brings data to it."""
+"""The Gaussian process, and `fit`."""
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import fields
 from typing import Any
 
-from fastgp.binding import bind
-from fastgp.data import Data, prepare
+from fastgp.data import Data
+from fastgp.fittable import ConvergenceWarning as ConvergenceWarning
+from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
-from fastgp.fitting.search import Options
+from fastgp.fitting.search import Fitted, Options
 from fastgp.posterior import Posterior
 from fastgp.prior import Prior
-from fastgp.progress import Progress
-from fastgp.report import Report
 from fastgp.solvers.choice import check_solver, choose
 from fastgp.solvers.protocol import Factorisation
+from fastgp.warps import as_warp
 
 
-class ConvergenceWarning(UserWarning):
-    """A fit stopped short of an optimum."""
-
-
-class GP(Prior):
+class GP(Prior, Fittable):
     """An immutable Gaussian process prior.
 
     kernel      from `fastgp.kernels`. With none, `fit` chooses one.
     noise       a variance: one number, (m,), an (m, m) covariance, or "full" to learn one.
     mean        a number, one for each output, or a function from `fastgp.means`.
+    warp        "log" or "boxcox", to model a transform of positive, skewed outputs.
     solver      "auto", "exact", another solver's name, or an object from `fastgp.solvers`.
     max_memory  the bytes that a solver may use.
 
@@ -37,66 +33,20 @@ class GP(Prior):
     def check(self) -> None:
         super().check()
         check_solver(self.solver)
+        self.__dict__["warp"] = as_warp(self.warp)
 
     def factorise(self, data: Data, solver: Any = None) -> Factorisation:
         model, theta = self.lower(data)
         return choose(model, data, solver or self.solver, self.max_memory).factor(theta)
 
-    def posterior(
-        self, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
-    ) -> Posterior:
-        """The posterior on checked data. Without a factorisation, it makes one on first use."""
-        return Posterior(self, data, report, factorisation)
+    def evidence(self, data: Data, differentiate: bool) -> Evidence:
+        found = self.factorise(data, "exact" if self.solver == "auto" else self.solver)
+        if not differentiate:
+            return found.log_likelihood, {}
+        return found.log_likelihood, found.model.named(found.theta, found.gradient()) | {"Y": -found.alpha}
 
-    def _for_likelihood(self, X: Any, Y: Any, y_var: Any) -> Factorisation:
-        data = prepare(X, Y, y_var)
-        return bind(self, data).factorise(data, "exact" if self.solver == "auto" else self.solver)
-
-    def log_likelihood(self, X: Any, Y: Any, y_var: Any = None) -> float:
-        """The log marginal likelihood, 2π term included. It is exact unless the solver is named otherwise."""
-        return self._for_likelihood(X, Y, y_var).log_likelihood
-
-    def log_likelihood_and_gradient(self, X: Any, Y: Any, y_var: Any = None) -> tuple[float, dict[str, Any]]:
-        """The log marginal likelihood, and its gradient with the keys and shapes of `parameters`."""
-        factorisation = self._for_likelihood(X, Y, y_var)
-        return factorisation.log_likelihood, factorisation.model.named(factorisation.theta, factorisation.gradient())
-
-    def condition(self, X: Any, Y: Any, y_var: Any = None) -> Posterior:
-        """The posterior at exactly these parameters."""
-        data = prepare(X, Y, y_var).owned()
-        gp = bind(self, data)
-        return gp.posterior(data, None, gp.factorise(data))
-
-    def fit(
-        self,
-        X: Any,
-        Y: Any,
-        y_var: Any = None,
-        *,
-        seed: Any = 0,
-        restarts: int = 0,
-        starts: str = "data",
-        objective: str = "evidence",
-        priors: bool = True,
-        tolerance: float | None = None,
-        progress: bool | None = None,
-    ) -> Posterior:
-        """The posterior at learned parameters.
-
-        restarts   how many more starts to try, drawn with `seed` from `starts`: "data" or "vague".
-        objective  "evidence" (the marginal likelihood) or "loo" (leave-one-out predictive density).
-        priors     False drops the weak default priors, for plain maximum likelihood.
-        tolerance  stop when a step promises fewer nats than this.
-        progress   whether to show a bar; by default, on long fits in a terminal or a notebook.
-        """
-        data = prepare(X, Y, y_var).owned()
-        with Progress(progress) as counter:
-            fitted = fit_prior(
-                bind(self, data), data, Options(counter, seed, restarts, starts, objective, priors, tolerance)
-            )
-        if not fitted.report.converged:
-            warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
-        return fitted.prior.posterior(data, fitted.report, fitted.factorisation)
+    def learn(self, data: Data, options: Options) -> Fitted[Any]:
+        return fit_prior(self, data, options)
 
 
 def fit(X: Any, Y: Any, y_var: Any = None, **options: Any) -> Posterior:

@@ -11,7 +11,8 @@ import numpy as np
 from fastgp.binding import bind
 from fastgp.data import Data
 from fastgp.fitting.grouping import Candidate, Grouping, selection_rows
-from fastgp.fitting.search import Fitted, Options, Search, fit_model
+from fastgp.fitting.large import fit_large
+from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of
 from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
 from fastgp.parameters import Parameter
@@ -28,7 +29,8 @@ MOST_FULL_RANK_OUTPUTS, MOST_RANK = 24, 12
 def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Fit the prior, choosing its kernel if it has none."""
     if prior.kernel is not None:
-        return fit_model(prior, data, options)
+        search = Search(prior, data, options)
+        return search.fitted(search.best(search.tolerance)) if search.plan else fit_large(prior, data, options)
     fitted = _fit_outputs(prior, data, options) if data.m > 1 else _fit_together(prior, data, options)
     return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
 
@@ -49,14 +51,18 @@ def _rank(data: Data) -> int | None:
     if data.m <= MOST_FULL_RANK_OUTPUTS and data.m <= data.n:
         return None
     noise_edge = (1 + math.sqrt(data.m / data.n)) ** 2
-    standing_out = np.count_nonzero(np.linalg.eigvalsh(Spread(data).y_correlation) > min(noise_edge, 1.5))
-    return int(min(standing_out + 1, MOST_RANK, max(1, data.n // 2)))
+    standing_out = int(np.sum(np.linalg.eigvalsh(Spread(data).y_correlation) > min(noise_edge, 1.5)))
+    return min(standing_out + 1, MOST_RANK, max(1, data.n // 2))
 
 
 def _fit_together(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """One kernel for all outputs, of the smoothness that the evidence prefers."""
     kernel = _input_kernel(data) if data.m == 1 else ICM(_input_kernel(data), rank=_rank(data))
-    return fit_with_smoothness(Search(bind(prior.replace(kernel=kernel), data), data, options))
+    prior = bind(prior.replace(kernel=kernel), data)
+    if smoothness_of(prior) is None:  # every input is a category
+        return fit_prior(prior, data, options)
+    search = Search(prior, data, options)
+    return fit_with_smoothness(search) if search.plan else fit_large(prior, data, options, smoothness=True)
 
 
 def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
@@ -106,7 +112,8 @@ def _side_by_side(prior: AnyPrior, groups: list[Candidate], data: Data) -> Fitte
 
     def named(group: Candidate) -> str:
         names = ", ".join(data.output_names[j] for j in group.outputs)
-        return f"{names} ({smoothness_of(group.fitted.prior).__name__})"
+        kind = smoothness_of(group.fitted.prior)
+        return f"{names} ({kind.__name__})" if kind else names
 
     choices = [f"an ICM for {named(group)}, by evidence" for group in shared]
     choices += [f"kernels of their own for {', '.join(map(named, alone))}, by evidence"] if alone else []

@@ -20,6 +20,7 @@ class Objective:
     evaluate: Callable[[Array], Evaluation]
     progress: Progress | None = None  # counts the evaluations
     free: Indices | slice = field(default_factory=lambda: slice(None))  # the coordinates that move
+    is_frugal: bool = False  # whether memory allows only one factorisation at a time
 
     def at(self, u: Array) -> Point | None:
         """None where the evaluation fails, which an optimiser takes as a step too far."""
@@ -36,11 +37,21 @@ class Point:
     """The objective at one u. Derivatives cost more than the value, so they wait until they are asked for."""
 
     def __init__(self, objective: Objective, u: Array, evaluation: Evaluation) -> None:
-        self.objective, self.u, self.evaluation, self.theta = objective, u, evaluation, evaluation.theta
+        self.objective, self.u, self.theta = objective, u, evaluation.theta
+        self._evaluation: Evaluation | None = evaluation
         penalty, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
         self.value = penalty - evaluation.log_likelihood
         self._gradient: Array | None = None
         self._curvature: Array | None = None
+
+    @property
+    def evaluation(self) -> Evaluation:
+        self._evaluation = self._evaluation or self.objective.evaluate(self.theta)
+        return self._evaluation
+
+    def release(self) -> None:
+        """Free the factorisation. It is made again if it is needed after all."""
+        self._evaluation = None
 
     def gradient(self) -> Array:
         """In the free coordinates."""

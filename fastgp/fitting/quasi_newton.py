@@ -31,6 +31,8 @@ def minimise(
         nonlocal best
         u = best.u.copy()
         u[free] = moved
+        if objective.is_frugal:
+            best.release()
         trial = best if np.array_equal(u, best.u) else objective.at(u)
         trial = polish(trial) if polish and trial else trial
         if trial is None or not np.isfinite(gradient := trial.gradient()).all():

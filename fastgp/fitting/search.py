@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Generic
@@ -25,7 +24,7 @@ from fastgp.report import Report
 from fastgp.solvers.choice import choose, for_fitting
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.leave_one_out import LeaveOneOut
-from fastgp.solvers.protocol import Factorisation, Plan
+from fastgp.solvers.protocol import Evaluator, Factorisation, Plan
 
 TOLERANCE = 0.01  # nats
 CLEAR_GAIN = 0.5  # nats by which another optimum must be better to replace one
@@ -108,17 +107,24 @@ class Search(Generic[AnyPrior]):
             return DensePlan(self.model, self.data)
         return for_fitting(self.model, self.data, self.prior.solver, self.prior.max_memory)
 
-    def at(self, u: Array) -> Point | None:
+    def evaluator(self) -> Evaluator:
         plan = self.plan or choose(self.model, self.data, self.prior.solver, self.prior.max_memory)
-        evaluate: Callable[..., Any] = plan.factor
-        if self.options.objective == "loo":
-            evaluate = partial(LeaveOneOut, plan, self.prior.max_memory)
-        return Objective(self.coordinates, evaluate, self.options.progress).at(u)
+        return partial(LeaveOneOut, plan, self.prior.max_memory) if self.options.objective == "loo" else plan.factor
+
+    def at(self, u: Array) -> Point | None:
+        return Objective(self.coordinates, self.evaluator(), self.options.progress, is_frugal=self.is_frugal).at(u)
+
+    @property
+    def is_frugal(self) -> bool:
+        return self.plan is not None and 4 * self.plan.memory > self.prior.max_memory
 
     def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
         """None if the likelihood cannot be evaluated there."""
-        start = [self.at(u)]  # popped, so that its factorisation can be freed after the first step
-        return start[0] and descend(start.pop(), tolerance, rival)
+        start = self.at(u)
+        outcome = None if start is None else descend(start, tolerance, rival)
+        if outcome and self.is_frugal:
+            outcome.point.release()
+        return outcome
 
     @cached_property
     def start_from_data(self) -> Array:
@@ -147,7 +153,10 @@ class Search(Generic[AnyPrior]):
         starts = drawn_starts(
             options.starts, options.restarts, options.seed, self.coordinates, self.start_from_data, self.scales.spread
         )
-        away = Search(self.prior, self.data, replace(options, progress=Progress(False))) if worker_count() > 1 else self
+        away = self
+        if worker_count() > 1:
+            away = self.variant(self.prior)
+            away.options = replace(options, progress=Progress(False))
         before = options.progress.count
         ends = spread(partial(_restart, away, tolerance), starts)
         options.progress.step(before + sum(count for _, _, count in ends) - options.progress.count)

@@ -13,13 +13,14 @@ from fastgp.kernels import SE, Matern12, Matern32, Matern52
 from fastgp.prior import AnyPrior
 
 # From rough to smooth, each with the logarithm of the length scale at which it typically fits the same data.
-LADDER = {Matern12: 1.5, Matern32: 0.45, Matern52: 0.0, SE: -0.45}
+LADDER: dict[type, float] = {Matern12: 1.5, Matern32: 0.45, Matern52: 0.0, SE: -0.45}
 ROUGH_TOLERANCE = 0.3  # nats; enough to rank the candidates
 MARGIN = 1.0  # nats by which a candidate must win
 
 
-def smoothness_of(part: Any) -> type:
-    return next(type(inner) for _, inner in part.walk() if type(inner) in LADDER)
+def smoothness_of(part: Any) -> Any:
+    """The class of its first Matérn kernel, or None."""
+    return next((type(inner) for _, inner in part.walk() if type(inner) in LADDER), None)
 
 
 def with_smoothness(part: Any, kind: type) -> Any:

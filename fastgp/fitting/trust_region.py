@@ -95,6 +95,8 @@ def minimise(
             return Outcome(point, True, "no step promised a gain above the tolerance", promised if inside else math.inf)
         if promised > 0 and point.value - OPTIMISM * promised * (1 if inside else 2) > rival:
             return Outcome(point, False, "another model was clearly better")
+        if objective.is_frugal:
+            point.release()
         u = point.u.copy()
         u[free] += step
         trial = objective.at(objective.coordinates.clipped(u)) if promised > 0 else None
@@ -106,6 +108,7 @@ def minimise(
         elif gained > 0.6 * promised:
             radius = max(radius, 2 * length)
         if trial and gained > 0:
+            point.release()
             step, previous, point = (trial.u - point.u)[free], gradient, trial
             gradient = point.gradient()
             secants.append((step, gradient - previous))

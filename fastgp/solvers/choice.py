@@ -10,17 +10,22 @@ from typing import Any
 from fastgp.data import Data
 from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
+from fastgp.solvers.approximate import approximate_plan
 from fastgp.solvers.dense import Dense, DensePlan
 from fastgp.solvers.groups import GroupsPlan
+from fastgp.solvers.inducing import Inducing
 from fastgp.solvers.pooled import plan_pooled
 from fastgp.solvers.protocol import Plan, Planner, Solver, Unsuitable
 from fastgp.solvers.structured import ConjugateGradients, Grid, Kronecker
+from fastgp.solvers.vecchia import Vecchia
 
 NAMED: dict[str, Solver] = {
     "dense": Dense(),
     "kronecker": Kronecker(),
     "grid": Grid(),
     "conjugate_gradients": ConjugateGradients(),
+    "vecchia": Vecchia(),
+    "inducing": Inducing(),
 }
 
 # In flops of one likelihood and gradient. A dense solver spends n³ on n values.
@@ -72,13 +77,23 @@ def structured(model: Model, data: Data, budget: float, most_flops: float) -> Pl
 
 def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan | None:
     """The plan for the optimiser to evaluate again and again, or None if only an approximation is practical."""
+    if solver in ("vecchia", "inducing") or isinstance(solver, Vecchia | Inducing):
+        return None
     return structured(model, data, budget, EXACT_FIT) if solver == "auto" else choose(model, data, solver, budget)
+
+
+def automatic(model: Model, data: Data, budget: float) -> Plan:
+    """Exact where that is practical. Unlinked groups of outputs each get the plan that suits them."""
+    if plan := structured(model, data, budget, EXACT_POSTERIOR):
+        return plan
+    groups = _suitable([partial(GroupsPlan, automatic)], model, data, budget)
+    return groups[0] if groups else approximate_plan(model, data, budget)
 
 
 def choose(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan:
     """The plan that a posterior rests on. It fits in memory."""
     if solver == "auto":
-        plan = structured(model, data, budget, EXACT_POSTERIOR) or cheapest_exact(model, data, budget)
+        plan = automatic(model, data, budget)
     elif solver == "exact":
         plan = cheapest_exact(model, data, budget)
     else:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.data import Data
 from fastgp.model import Model
 from fastgp.solvers.protocol import Evaluation, Evaluator, Factorisation, Plan, Planner, Unsuitable
@@ -19,7 +19,10 @@ class GroupsPlan(Plan):
         self.groups = model.groups()
         if len(self.groups) == 1:
             raise Unsuitable("all outputs are linked")
-        self.parts = [planner(model.restricted(group), data.outputs(group), budget) for group in self.groups]
+        self.parts = [
+            planner(model.restricted(group), data.outputs(group), budget * len(group) / model.m)
+            for group in self.groups
+        ]
         self.name = f"{' and '.join(sorted({part.name for part in self.parts}))}, in {len(self.parts)} groups"
         self.exact = all(part.exact for part in self.parts)
         self.flops, self.memory = sum(part.flops for part in self.parts), sum(part.memory for part in self.parts)
@@ -90,10 +93,21 @@ class Groups(Factorisation):
     def mean(self, X: Array) -> Array:
         return self._side_by_side(lambda group, part: part.mean(X), 1)
 
+    def rough_mean(self, X: Array) -> Array:
+        return self._side_by_side(lambda group, part: part.rough_mean(X), 1)
+
     def moments(self, X: Array) -> tuple[Array, Array]:
         mean, variance = np.empty((2, len(X), self.model.m))
         for group, part in self._each():
             mean[:, group], variance[:, group] = part.moments(X)
+        return mean, variance
+
+    def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
+        mean, variance = np.zeros((2, len(X), self.model.m))
+        for group, part in self._each():
+            if len(rows := np.flatnonzero(wanted[:, group].any(axis=1))):
+                cells = np.ix_(rows, group)
+                mean[cells], variance[cells] = part.moments_among(X[rows], wanted[cells])
         return mean, variance
 
     def output_covariance(self, X: Array) -> Array:

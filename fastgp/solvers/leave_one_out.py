@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.linalg import Symmetric
 from fastgp.linalg.memory import require_memory
-from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
 
 
@@ -16,7 +17,7 @@ class LeaveOneOut(Evaluation):
 
     has_curvature = False
 
-    def __init__(self, plan: DensePlan, budget: float, theta: Array) -> None:
+    def __init__(self, plan: Any, budget: float, theta: Array) -> None:
         require_memory(4 * plan.memory, f"objective='loo' on {plan.data.count:,} values", budget, "use 'evidence'")
         self.plan, self.theta, self.dense = plan, theta, plan.factor(theta)
         blocks, alpha = self.dense.precision_blocks(), self.dense.alpha.T

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, blocks
+from fastgp.arrays import Array, Indices, Mask, blocks
 from fastgp.data import Data
 from fastgp.linalg import along, multiply
 from fastgp.model import Model
@@ -140,6 +140,19 @@ class Factorisation(Evaluation):
             mean[block] = self.mean(X[block])
             variance[block] = self.model.prior_variance(self.theta, X[block]) - self.explained_variance(X[block])
         return mean, np.maximum(variance, 0, out=variance)
+
+    def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
+        """`moments`, which need be right only in the wanted cells."""
+        return self.moments(X)
+
+    def rough_mean(self, X: Array) -> Array:
+        """`mean`, or a cheaper one that is good enough for ranking the inputs."""
+        return self.mean(X)
+
+    def input_gradients(self, X: Array) -> tuple[Array, Array] | None:
+        """From a solver whose predictions are smooth only piecewise: the derivatives (n*, m, d) of the mean, less
+        the prior's, and of the variance."""
+        return None
 
     def output_covariance(self, X: Array) -> Array:
         """(n*, m, m)."""

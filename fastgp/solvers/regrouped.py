@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.data import Data
 from fastgp.solvers.protocol import Evaluation, Evaluator, Factorisation, Plan, Shortcut
 
@@ -96,6 +96,15 @@ class Regrouped(Factorisation):
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         return self.inner.moments(X)
+
+    def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
+        return self.inner.moments_among(X, wanted)
+
+    def rough_mean(self, X: Array) -> Array:
+        return self.inner.rough_mean(X)
+
+    def input_gradients(self, X: Array) -> tuple[Array, Array] | None:
+        return self.inner.input_gradients(X)
 
     def output_covariance(self, X: Array) -> Array:
         return self.inner.output_covariance(X)

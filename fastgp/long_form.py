@@ -1,0 +1,39 @@
+"""Outputs observed at different inputs, given as one record per value."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgp.arrays import Array, as_points
+from fastgp.data import as_outputs, distinct_rows
+from fastgp.linalg.memory import require_memory
+
+
+class Wide(NamedTuple):
+    X: Array  # (n, d)
+    Y: Array  # (n, m), NaN where an output was not observed
+    outputs: np.ndarray  # the id of each column of Y, sorted
+
+
+def from_long(X: Any, output: Any, value: Any) -> Wide:
+    """Records (x, output id, value) as the X and Y that `fit` takes. Ids may be numbers or text.
+
+    Records of different outputs at equal inputs share a row. A repeat of one output gets a row of its own.
+    """
+    points, ids = as_points("X", X), np.asarray(output)
+    values = as_outputs("value", value, len(points), 1)[:, 0]
+    if ids.shape != values.shape:
+        raise ValueError(f"output has shape {ids.shape} but X has {len(points)} rows; expected ({len(points)},)")
+    for row in np.flatnonzero([name is None or name != name for name in ids.tolist()])[:1]:
+        raise ValueError(f"output is missing at row {row}; every record needs an id")
+    outputs, column = np.unique(ids, return_inverse=True)
+    place = distinct_rows(points)[1]
+    cell = place * len(outputs) + column
+    order = np.argsort(cell, kind="stable")
+    repeat = np.empty(len(cell), dtype=np.intp)
+    repeat[order] = np.arange(len(cell)) - np.searchsorted(cell[order], cell[order])
+    first, kind = distinct_rows((place * (repeat.max(initial=0) + 1) + repeat)[:, None])
+    require_memory(8 * len(first) * len(outputs), f"a table of {len(first):,} rows and {len(outputs):,} outputs")
+    Y = np.full((len(first), len(outputs)), np.nan)
+    Y[np.argsort(np.argsort(first))[kind], column] = values
+    return Wide(points[np.sort(first)], Y, outputs)
