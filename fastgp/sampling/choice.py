@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from fastgp._native.core import Program
 from fastgp.arrays import Array
 from fastgp.data import distinct_rows
 from fastgp.gradients import characteristic_lengths, innermost
@@ -14,6 +15,7 @@ from fastgp.sampling.pathwise import pathwise_draws
 from fastgp.sampling.sequential import sequential_draws
 from fastgp.sampling.tree import Tree, root_rows
 from fastgp.solvers.gaps import Iterative
+from fastgp.solvers.inducing.solver import InducingFactorisation
 from fastgp.solvers.protocol import Factorisation
 from fastgp.solvers.vecchia.solver import VecchiaFactorisation
 
@@ -32,6 +34,15 @@ def latent_draws(factorisation: Factorisation, X: Array, count: int, exact: bool
     return _at_distinct_points(innermost(factorisation), X[first], count, exact, rng)[:, kind]
 
 
+def _needs_neighbors(factorisation: Factorisation, values: int) -> bool:
+    """Whether the covariance of so many values takes too long, and the neighbours' native loops can stand in."""
+    if isinstance(factorisation, InducingFactorisation) or not isinstance(factorisation.model.program, Program):
+        return False
+    if factorisation.data.Y.size > LARGE_DATA:
+        return values > EXACT_VALUES_ON_LARGE_DATA
+    return values > EXACT_VALUES and isinstance(factorisation, Iterative | VecchiaFactorisation)
+
+
 def _at_distinct_points(
     factorisation: Factorisation, X: Array, count: int, exact: bool, rng: np.random.Generator
 ) -> Array:
@@ -48,8 +59,7 @@ def _at_distinct_points(
             f"exact=True needs the covariance of {values:,} values but takes at most {most:,}; "
             "ask for fewer points, or leave it out"
         )
-    has_slow_covariance = is_iterative or isinstance(factorisation, VecchiaFactorisation)
-    if not exact and (values > EXACT_VALUES_ON_LARGE_DATA if is_large else has_slow_covariance and values > most):
+    if not exact and _needs_neighbors(factorisation, values):
         return sequential_draws(factorisation, X, count, rng)
     std = np.sqrt(model.prior_variance(factorisation.theta, X)).T
     tree = Tree(partial(joint_covariance, factorisation), X, std, characteristic_lengths(factorisation), rng)

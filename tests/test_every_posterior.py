@@ -1,0 +1,131 @@
+"""Each tool on each kind of posterior, fitted to a table: it works, or is refused by name."""
+
+import copy
+import functools
+import io
+import pickle
+
+import numpy as np
+import pytest
+from contract import assert_close
+
+import fastgp
+from fastgp import GP, solvers
+from fastgp import kernels as k
+
+N = 48
+_rng = np.random.default_rng(0)
+X = {"u": np.repeat(np.linspace(0, 3, 8), 6), "v": np.tile(np.linspace(0, 2, 6), 8)}
+NEW = {"v": _rng.uniform(0, 2, 5), "u": _rng.uniform(0, 3, 5)}
+_f = np.sin(2 * X["u"]) + X["v"] / 2
+Y = {"a": 3 + _f + 0.2 * _rng.normal(size=N), "b": 5 - _f + np.cos(2 * X["v"]) + 0.2 * _rng.normal(size=N)}
+GAPS = Y | {"b": np.where(np.arange(N) % 7 == 6, np.nan, Y["b"])}
+
+KINDS = {
+    "default": (GP(), Y),
+    "grid": (GP(k.SE(), solver="grid"), Y),
+    "conjugate gradients": (GP(k.Matern52(), solver="conjugate_gradients"), GAPS),
+    "vecchia": (GP(k.Matern52(), solver=solvers.Vecchia(neighbors=8)), GAPS),
+    "inducing": (GP(k.Matern52(), solver="inducing"), GAPS),
+    "log": (GP(k.SE(), warp="log", solver="grid"), Y),
+    "boxcox": (GP(k.SE(), warp="boxcox"), GAPS),
+    "matrix": (fastgp.MatrixGP(), Y),
+    "student matrix": (fastgp.MatrixGP(df=5), Y),
+    "orthogonal": (fastgp.OrthogonalMixing(), Y),
+    "autoregressive": (fastgp.Autoregressive(), GAPS),
+}
+REFUSED = {}
+
+
+@functools.cache
+def fitted(kind):
+    model, values = KINDS[kind]
+    return model.fit(X, values)
+
+
+def first_rows(kind):
+    return {name: values[:5] for name, values in KINDS[kind][1].items()}
+
+
+def copies(post, kind):
+    for original in (post, post.update(NEW, first_rows(kind))):
+        original.save(file := io.BytesIO())
+        for found in (fastgp.load(file), pickle.loads(pickle.dumps(original)), copy.deepcopy(original)):
+            assert type(found) is type(original) and str(found) == str(original)
+            assert_close(found.predict(NEW).mean, original.predict(NEW).mean, 1e-7)
+            assert_close(found.predict(NEW).std, original.predict(NEW).std, 1e-7)
+
+
+def covariance(post, kind):
+    std = np.sqrt(post.covariance(NEW).diagonal())
+    assert_close(std / post.predict(NEW).latent_std.T.ravel(), np.ones(len(std)), 0.1 if "conj" in kind else 1e-6)
+
+
+def _latent_mean(prediction):
+    return getattr(prediction, "latent_mean", prediction.mean)
+
+
+def sample(post, kind):
+    draws, prediction = post.sample(NEW, 3000), post.predict(NEW)
+    assert_close(draws.std(axis=0) / prediction.latent_std, np.ones(prediction.mean.shape), 0.1)
+    assert np.abs((draws.mean(axis=0) - _latent_mean(prediction)) / prediction.std).max() < 0.2
+
+
+def gradient(post, kind):
+    found, (above, below) = post.gradient(NEW), (post.predict(NEW | {"v": NEW["v"] + h}) for h in (1e-5, -1e-5))
+    assert_close(found.mean[..., 1], (_latent_mean(above) - _latent_mean(below)) / 2e-5, 1e-5)
+    assert_close(found.latent_std[..., 1], (above.latent_std - below.latent_std) / 2e-5, 1e-5)
+
+
+def update(post, kind):
+    joined = [
+        {name: np.append(old[name], new[name]) for name in old}
+        for old, new in ((X, NEW), (KINDS[kind][1], first_rows(kind)))
+    ]
+    gp = post.gp.replace(solver="dense") if post.solver.startswith("grid") else post.gp
+    found, expected = post.update(NEW, first_rows(kind)), gp.condition(*joined)
+    assert_close(found.predict(X).mean, expected.predict(X).mean, 1e-7)
+    assert_close(found.log_likelihood, expected.log_likelihood, 1e-7)
+
+
+def density(post, kind):
+    own = {name: values[:5] for name, values in X.items()}
+    found = post.log_predictive_density(own, first_rows(kind))
+    assert len(found) == 5 and np.isfinite(found).all()
+    assert found.sum() > post.log_predictive_density(own | {"u": own["u"] + 2}, first_rows(kind)).sum()
+
+
+def frame(post, kind):
+    pytest.importorskip("pandas")
+    table = post.predict(NEW).to_frame()
+    assert len(table) == 5 and table.columns[0].startswith("a_")
+    assert "u, v" in post._repr_html_()
+
+
+def pictures(post, kind):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    axes = pyplot.Figure().subplots(2)
+    assert fastgp.plot.fit(post, "u", 0, ax=axes[0]).lines[0].get_ydata().std() > 0
+    assert fastgp.plot.surface(post, resolution=4, ax=axes)[1].collections
+    assert len(fastgp.plot.relevance(post, ax=axes[0]).patches) == 2
+
+
+def heat_map(post, kind):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    assert fastgp.plot.output_correlation(post, ax=pyplot.Figure().subplots()).images
+
+
+def diagnostics(post, kind):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    assert len(fastgp.plot.loo(post, ax=pyplot.Figure().subplots(2))[1].collections[0].get_offsets()) == N
+
+
+@pytest.mark.parametrize("tool", [copies, covariance, sample, gradient, update, density, frame, pictures, heat_map, diagnostics])
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_works_or_is_refused(kind, tool):
+    post = fitted(kind)
+    if name := REFUSED.get((kind, tool.__name__)):
+        with pytest.raises(ValueError, match=name):
+            tool(post, kind)
+    else:
+        tool(post, kind)
