@@ -82,8 +82,8 @@ def characteristic_lengths(factorisation: Factorisation) -> Array:
 def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
     factorisation = innermost(factorisation)
     model, theta, data = factorisation.model, factorisation.theta, factorisation.data
-    if hasattr(factorisation, "input_gradients"):
-        found = factorisation.input_gradients(X)[0]
+    if (own := factorisation.input_gradients(X)) is not None:
+        found = own[0]
     elif factorisation.plan.exact or isinstance(factorisation, Iterative):
         found, weights = np.empty((len(X), model.m, data.d)), factorisation.alpha[:, :, None]
         for block in blocks(len(X), data.Y.size, least=8):
@@ -105,8 +105,8 @@ def variance_gradient(factorisation: Factorisation, X: Array) -> Array:
     """∂k(x, x) − 2 ∂k(x)ᵀ C⁻¹ k(x)."""
     factorisation = innermost(factorisation)
     model, theta, data = factorisation.model, factorisation.theta, factorisation.data
-    if hasattr(factorisation, "input_gradients"):
-        return factorisation.input_gradients(X)[1]
+    if (own := factorisation.input_gradients(X)) is not None:
+        return own[1]
     if not factorisation.plan.exact:
         return differences(lambda Z: factorisation.moments(Z)[1], X, characteristic_lengths(factorisation))
     found = np.empty((len(X), model.m, data.d))

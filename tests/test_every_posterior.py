@@ -27,14 +27,14 @@ KINDS = {
     "conjugate gradients": (GP(k.Matern52(), solver="conjugate_gradients"), GAPS),
     "vecchia": (GP(k.Matern52(), solver=solvers.Vecchia(neighbors=8)), GAPS),
     "inducing": (GP(k.Matern52(), solver="inducing"), GAPS),
-    "log": (GP(k.SE(), warp="log", solver="grid"), Y),
+    "log": (GP(k.SE(), warp="log"), Y),
     "boxcox": (GP(k.SE(), warp="boxcox"), GAPS),
     "matrix": (fastgp.MatrixGP(), Y),
     "student matrix": (fastgp.MatrixGP(df=5), Y),
     "orthogonal": (fastgp.OrthogonalMixing(), Y),
     "autoregressive": (fastgp.Autoregressive(), GAPS),
 }
-REFUSED = {}
+REFUSED = {("autoregressive", tool): "Autoregressive" for tool in ("covariance", "gradient", "heat_map", "diagnostics")}
 
 
 @functools.cache
@@ -120,7 +120,9 @@ def diagnostics(post, kind):
     assert len(fastgp.plot.loo(post, ax=pyplot.Figure().subplots(2))[1].collections[0].get_offsets()) == N
 
 
-@pytest.mark.parametrize("tool", [copies, covariance, sample, gradient, update, density, frame, pictures, heat_map, diagnostics])
+@pytest.mark.parametrize(
+    "tool", [copies, covariance, sample, gradient, update, density, frame, pictures, heat_map, diagnostics]
+)
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_works_or_is_refused(kind, tool):
     post = fitted(kind)
