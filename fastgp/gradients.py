@@ -13,8 +13,8 @@ from fastgp.means import ones
 from fastgp.model import Model
 from fastgp.program import with_outputs
 from fastgp.solvers.gaps import Iterative
+from fastgp.solvers.parts import by_part
 from fastgp.solvers.protocol import Factorisation
-from fastgp.solvers.regrouped import Regrouped
 
 STEP = 1e-5  # of the distance over which a function changes, for central differences
 
@@ -79,8 +79,7 @@ def characteristic_lengths(factorisation: Factorisation) -> Array:
     return np.where(is_coded, np.inf, np.where(np.isfinite(lengths), lengths, 1.0))
 
 
-def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
-    factorisation = innermost(factorisation)
+def _mean_gradient(factorisation: Factorisation, X: Array) -> Array:
     model, theta, data = factorisation.model, factorisation.theta, factorisation.data
     if (own := factorisation.input_gradients(X)) is not None:
         found = own[0]
@@ -101,9 +100,8 @@ def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
     return found
 
 
-def variance_gradient(factorisation: Factorisation, X: Array) -> Array:
+def _variance_gradient(factorisation: Factorisation, X: Array) -> Array:
     """∂k(x, x) − 2 ∂k(x)ᵀ C⁻¹ k(x)."""
-    factorisation = innermost(factorisation)
     model, theta, data = factorisation.model, factorisation.theta, factorisation.data
     if (own := factorisation.input_gradients(X)) is not None:
         return own[1]
@@ -122,12 +120,14 @@ def variance_gradient(factorisation: Factorisation, X: Array) -> Array:
     return found
 
 
+def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
+    return by_part(factorisation, lambda part: _mean_gradient(part, X), 1)
+
+
 def std_gradient(factorisation: Factorisation, X: Array) -> Array:
     """Zero where the std is: it has a corner there."""
     std = np.sqrt(factorisation.moments(X)[1])
-    return variance_gradient(factorisation, X) / np.where(std > 0, 2 * std, np.inf)[:, :, None]
-
-
-def innermost(factorisation: Factorisation) -> Factorisation:
-    """Repeated rows pooled and blank ones dropped: the same posterior, on fewer rows."""
-    return innermost(factorisation.inner) if isinstance(factorisation, Regrouped) else factorisation
+    return (
+        by_part(factorisation, lambda part: _variance_gradient(part, X), 1)
+        / np.where(std > 0, 2 * std, np.inf)[:, :, None]
+    )

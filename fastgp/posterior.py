@@ -231,7 +231,7 @@ class Posterior:
 
     @cached_property
     def _relevance(self) -> Array:
-        return shuffling_effects(self.factorisation.mean, self.data)
+        return shuffling_effects(self.factorisation.rough_mean, self.data)
 
     def relevance(self) -> Array:
         """(d,): how far predictions move, in standard deviations of Y, when each column is shuffled."""

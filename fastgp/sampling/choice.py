@@ -9,13 +9,14 @@ import numpy as np
 from fastgp._native.core import Program
 from fastgp.arrays import Array
 from fastgp.data import distinct_rows
-from fastgp.gradients import characteristic_lengths, innermost
+from fastgp.gradients import characteristic_lengths
 from fastgp.linalg.memory import require_memory
 from fastgp.sampling.pathwise import pathwise_draws
 from fastgp.sampling.sequential import sequential_draws
 from fastgp.sampling.tree import Tree, root_rows
 from fastgp.solvers.gaps import Iterative
 from fastgp.solvers.inducing.solver import InducingFactorisation
+from fastgp.solvers.parts import by_part
 from fastgp.solvers.protocol import Factorisation
 from fastgp.solvers.vecchia.solver import VecchiaFactorisation
 
@@ -31,7 +32,7 @@ def latent_draws(factorisation: Factorisation, X: Array, count: int, exact: bool
     """Draws of the function less its predictive mean, (m, n*, count)."""
     require_memory(32.0 * factorisation.model.m * len(X) * count, f"sampling {count:,} draws at {len(X):,} points")
     first, kind = distinct_rows(X)
-    return _at_distinct_points(innermost(factorisation), X[first], count, exact, rng)[:, kind]
+    return by_part(factorisation, lambda part: _at_distinct_points(part, X[first], count, exact, rng), 0)[:, kind]
 
 
 def _needs_neighbors(factorisation: Factorisation, values: int) -> bool:
