@@ -102,7 +102,9 @@ class WarpedPosterior(Posterior):
     def unwarped(self) -> Posterior:
         """The posterior of z."""
         warped = self.gp.warp.applied(self.data)
-        return self.gp.replace(warp=None).posterior(warped, self.report, self.__dict__["_factorisation"])
+        posterior = self.gp.replace(warp=None).posterior(warped, self.report, self.__dict__["_factorisation"])
+        posterior.__dict__["appended"] = self.appended
+        return posterior
 
     def ready(self) -> Posterior:
         self.unwarped.ready()
@@ -183,5 +185,6 @@ class WarpedPosterior(Posterior):
 
     def _with_more(self, data: Data) -> Posterior:
         updated = WarpedPosterior(self.gp, data, self.report)
-        updated.__dict__["unwarped"] = self.unwarped._with_more(self.gp.warp.applied(data))
+        unwarped = self.unwarped._with_more(self.gp.warp.applied(data))
+        updated.__dict__.update(unwarped=unwarped, appended=unwarped.appended)
         return updated

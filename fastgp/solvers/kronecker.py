@@ -107,6 +107,9 @@ class KroneckerFactorisation(Factorisation):
         algebra, systems, table = self.algebra, self.algebra.systems, self.model.terms[0].table
         if not isinstance(systems, Spectral) or not table:
             return None
+        step_flops = self.data.Y.size * (8 * self.data.m**2 + 3000)
+        if spectral_flops([len(U) for U in systems.spectrum.vectors]) < 5 * step_flops:
+            return None  # as on a grid, where the eigendecompositions are the small part
         residuals = systems.into_basis(self.residuals())
 
         def quick(theta: Array) -> Evaluation:
