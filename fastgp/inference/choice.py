@@ -1,0 +1,145 @@
+"""The methods of inference as solvers, and the one place that picks among them."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastgp.arrays import as_points, read_only
+from fastgp.data import Data
+from fastgp.inference.kronecker import KroneckerLaplacePlan
+from fastgp.inference.laplace import LaplacePlan
+from fastgp.inference.latent import LatentModel
+from fastgp.inference.propagation import PropagationPlan
+from fastgp.inference.sites import SitePlan
+from fastgp.inference.softmax import SoftmaxPlan
+from fastgp.inference.variational import VariationalPlan
+from fastgp.likelihoods import Bernoulli, Gaussian
+from fastgp.linalg.memory import require_memory
+from fastgp.solvers.protocol import Solver, Unsuitable
+
+INDUCING_POINTS, MOST_INDUCING_VALUES, FEWEST_POINTS = 512, 1200, 32
+# In flops of one evaluation. Past them a cheaper approximation takes over.
+DENSE_FLOPS, KRONECKER_FLOPS = 2.5e11, 1e12
+MOST_KRONECKER_CELLS = 20_000  # whose variances still come from one dense factor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inference(Solver):
+    """A solver for other likelihoods than the Gaussian."""
+
+    def plan(self, model: Any, data: Data, budget: float) -> SitePlan:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Laplace(Inference):
+    """The Gaussian at the posterior's mode. With `kronecker`, by Kronecker products inside conjugate gradients."""
+
+    kronecker: bool = False
+
+    def plan(self, model: Any, data: Data, budget: float) -> SitePlan:
+        if self.kronecker:
+            return KroneckerLaplacePlan(model, data, budget)
+        return SoftmaxPlan(model, data) if model.is_categorical else LaplacePlan(model, data)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExpectationPropagation(Inference):
+    """The Gaussian whose marginals match the posterior's, cell by cell."""
+
+    def plan(self, model: Any, data: Data, budget: float) -> SitePlan:
+        if model.is_categorical or not model.is_log_concave:
+            raise Unsuitable(
+                "solver 'ep' needs log-concave likelihoods of one cell each, so not categorical, student_t or "
+                "your own; use solver='laplace' or 'variational'"
+            )
+        return PropagationPlan(model, data)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variational(Inference):
+    """Sparse variational inference, in O(n · points²) time and O(n + batch · points) memory.
+
+    points  the most inducing points to choose, or an array of them.
+    batch   the rows in a minibatch.
+    rows    the most rows from which `fit` learns the parameters. The posterior always uses them all.
+    """
+
+    points: Any = None
+    batch: int = 4096
+    rows: int = 12_000
+
+    def check(self) -> None:
+        if np.ndim(self.points):
+            self.__dict__["points"] = read_only(as_points("points", self.points).copy())
+            if not len(self.points):
+                raise ValueError("points is empty; expected a count, or at least one inducing point")
+        for name in ("batch", "rows") if self.points is None or np.ndim(self.points) else ("batch", "rows", "points"):
+            if not isinstance(value := getattr(self, name), int | np.integer) or value < 1:
+                raise ValueError(f"{name} is {value!r}; expected a whole number from 1 up")
+            self.__dict__[name] = int(value)
+
+    def plan(self, model: Any, data: Data, budget: float) -> VariationalPlan:
+        points = self.points
+        if points is None:
+            linked = 1 if model.is_uncorrelated else model.m
+            points = min(INDUCING_POINTS, max(FEWEST_POINTS, MOST_INDUCING_VALUES // linked))
+        elif not isinstance(points, int):
+            points = as_points("points", points, data.d)
+        return VariationalPlan(model, data, points, self.batch)
+
+
+NAMED: dict[str, Inference] = {
+    "laplace": Laplace(),
+    "ep": ExpectationPropagation(),
+    "variational": Variational(),
+    "kronecker": Laplace(kronecker=True),
+    "inducing": Variational(),
+}
+UNSPARSE = ("exact", "dense")
+
+
+def is_inference(solver: Any) -> bool:
+    """Whether the solver needs a likelihood object, even a Gaussian one."""
+    return isinstance(solver, Inference) or isinstance(solver, str) and solver in ("laplace", "ep", "variational")
+
+
+def check_inference(solver: Any, likelihood: Any) -> None:
+    names = ["auto", *UNSPARSE, *NAMED]
+    if not isinstance(solver, Inference) and solver not in names:
+        raise ValueError(
+            f"solver is {solver!r}, which cannot take the likelihood {likelihood!r}; expected one of {names}, or "
+            "Laplace, ExpectationPropagation or Variational from fastgp.solvers"
+        )
+
+
+def method_for(model: LatentModel, data: Data, solver: str | Inference, budget: float) -> Inference:
+    if solver not in ("auto", *UNSPARSE):
+        return NAMED[solver] if isinstance(solver, str) else solver
+    kinds = {type(part.likelihood) for part in model.likelihoods}
+    dense = NAMED["ep" if Bernoulli in kinds and kinds <= {Bernoulli, Gaussian} else "laplace"]
+    if solver in UNSPARSE:
+        return dense
+    if model.is_categorical:
+        return NAMED["variational"]
+    candidates = [(dense, DENSE_FLOPS)]
+    if data.m > 1 and data.count <= MOST_KRONECKER_CELLS:
+        candidates.append((NAMED["kronecker"], KRONECKER_FLOPS))
+    for method, most_flops in candidates:
+        with contextlib.suppress(Unsuitable):
+            plan = method.plan(model, data, budget)
+            if plan.flops <= most_flops and plan.memory <= budget:
+                return method
+    return NAMED["variational"]
+
+
+def choose_inference(model: LatentModel, data: Data, solver: str | Inference, budget: float) -> SitePlan:
+    """A plan that fits in memory."""
+    plan = method_for(model, data, solver, budget).plan(model, data, budget)
+    work = f"the {plan.name} solver on {data.count:,} values"
+    require_memory(plan.memory, work, budget, "raise max_memory, or use solvers.Variational with fewer points")
+    return plan

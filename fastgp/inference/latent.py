@@ -1,0 +1,128 @@
+"""A model whose outputs are latent functions, seen through likelihoods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.data import Data
+from fastgp.kernels import Kernel
+from fastgp.likelihoods import Categorical, Likelihood
+from fastgp.likelihoods.base import Lowered, Triple
+from fastgp.model import Model
+from fastgp.program import Known, Scope, Term
+
+
+@dataclass(frozen=True, eq=False)
+class LatentModel(Model):
+    """It has no noise: every slot of that is the zero slot."""
+
+    likelihoods: Sequence[Lowered]  # for each latent function
+
+    @staticmethod
+    def of(
+        likelihood: Likelihood,
+        scope: Scope,
+        terms: Sequence[Term],
+        basis: Callable[[Array], Array],
+        coefficients: Indices,
+    ) -> LatentModel:
+        noise, lowered = np.full((scope.m, scope.m), scope.layout.zero), likelihood.lower(scope.inside("likelihood"))
+        return LatentModel(scope.layout, terms, noise, basis, coefficients, lowered)
+
+    @property
+    def is_categorical(self) -> bool:
+        return isinstance(self.likelihoods[0].likelihood, Categorical)
+
+    @property
+    def is_log_concave(self) -> bool:
+        return all(part.likelihood.log_concave for part in self.likelihoods)
+
+    @cached_property
+    def is_uncorrelated(self) -> bool:
+        """Whether each latent function has one term, whose B is the identity."""
+        known = [slots for slots, derived in self.layout.derived if isinstance(derived, Known)]
+        fixed = all(not term.table or term.table in known for term in self.terms)
+        return fixed and sum(len(term.outputs) for term in self.terms) == self.m
+
+
+def shared_terms(kernel: Kernel, scope: Scope) -> list[Term]:
+    """Independent latent functions that all have this input kernel."""
+    identity = scope.layout.derive(scope.m**2, Known(np.eye(scope.m)))
+    return [Term(tuple(range(scope.m)), identity, kernel.products(scope))]
+
+
+def latent_data(likelihood: Any, data: Data) -> Data:
+    """The data with a column for each latent function: classes, if there are three or more, become indicators."""
+    if not isinstance(likelihood, Categorical) or data.m > 1:
+        return data
+    indicators = np.where(np.isnan(data.Y), np.nan, np.arange(len(likelihood.classes)) == data.Y)
+    return replace(data, Y=indicators, is_vector=False, named_outputs=None)
+
+
+def latent_guesses(likelihood: Likelihood, data: Data) -> Data:
+    """The data with rough values of the latent functions in place of Y."""
+    guesses = data.Y.copy()
+    for j, part in enumerate(likelihood.per_output(data.m)):
+        guesses[data.observed[j], j] = part.latent_guess(data.Y[data.observed[j], j])
+    return replace(data, Y=guesses)
+
+
+class Observations:
+    """The observed cells of Y (n, m) in stacked order, each under its likelihood at one θ."""
+
+    def __init__(self, model: LatentModel, theta: Array, Y: Array) -> None:
+        self.seen = ~np.isnan(Y.T)
+        self.y, self.size = Y.T[self.seen], len(theta)
+        # The softmax couples a row's cells, so it sees them all at once, with the classes along the first axis.
+        self.shape = (model.m, -1) if model.is_categorical else (-1,)
+        counts = [len(self.y)] if model.is_categorical else self.seen.sum(axis=1).tolist()
+        self.parts = [
+            (part.at(theta), part.slots, slice(end - count, end))
+            for part, count, end in zip(model.likelihoods, counts, np.cumsum(counts).tolist(), strict=False)
+        ]
+
+    def _arguments(self, cells: slice, arrays: Sequence[Array]) -> list[Array]:
+        return [array[cells].reshape(self.shape) for array in (self.y, *arrays)]
+
+    def _each(self, method: str, *arrays: Array) -> Any:
+        found = [getattr(part, method)(*self._arguments(cells, arrays)) for part, _, cells in self.parts]
+        if isinstance(found[0], tuple):
+            return tuple(np.concatenate(pieces, axis=None) for pieces in zip(*found, strict=True))
+        return np.concatenate(found, axis=None)
+
+    def log_density(self, f: Array) -> Array:
+        return self._each("log_density", f)
+
+    def derivatives(self, f: Array) -> Triple:
+        return self._each("derivatives", f)
+
+    def start(self, f: Array) -> Array:
+        return self._each("start", f)
+
+    def majorant(self, f: Array) -> Array:
+        return self._each("majorant", f)
+
+    def expected(self, mean: Array, variance: Array) -> Triple:
+        return self._each("expected", mean, variance)
+
+    def tilted(self, mean: Array, variance: Array) -> Triple:
+        return self._each("tilted", mean, variance)
+
+    def scores(self, method: str, arrays: Sequence[Array], weights: Array | float = 1.0) -> Array:
+        """(2, slots): sums over cells of weights · derivatives in the likelihoods' parameters, and of their squares.
+
+        The first row is a gradient, and the second stands in for its curvature. Several rows of weights are summed.
+        """
+        found = np.zeros((2, self.size))
+        for part, slots, cells in self.parts:
+            for name, rows in (getattr(part, method)(*self._arguments(cells, arrays)) if slots else {}).items():
+                own = weights if isinstance(weights, float) else weights[..., cells]
+                scores = np.atleast_2d(own * np.asarray(rows)).sum(axis=0)
+                found[:, slots[name]] += scores.sum(), np.dot(scores, scores)
+        return found

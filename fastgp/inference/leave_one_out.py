@@ -1,0 +1,65 @@
+"""The leave-one-out objective under variational inference: Σ log ∫ p(yᵢ | f) q₋ᵢ(f) df.
+
+q₋ᵢ is q without the cell's own site. A fit alternates, as UniversalGP's does: the sites maximise the bound on the
+evidence, and then the parameters maximise this objective with the sites held still.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from fastgp.arrays import Array
+from fastgp.inference.variational import Batch, Sparse, VariationalPlan
+from fastgp.linalg import multiply
+from fastgp.solvers.protocol import Evaluation, Evaluator
+
+
+class HeldSites(Evaluation):
+    """Below, μ and v are the mean of f and the variance of Aᵀu under q, and s is the slope of a site at μ."""
+
+    def __init__(self, plan: VariationalPlan, sites: Array, theta: Array) -> None:
+        self.theta, self.sparse = theta, Sparse(plan, theta)
+        self.sparse.believe(self.sparse.state_of(sites), centred=False)
+        self.batch = batch = Batch(self.sparse, slice(None))
+        mean, variance = self.sparse.marginals(batch)
+        self.sparse.wanted, self.sparse.slopes = sites[0], sites[1] - sites[0] * mean
+        slopes, kept = self.sparse.slopes / batch.counts, np.maximum(1 - sites[0] / batch.counts * variance, 1e-12)
+        self.cavity = np.array([mean - variance / kept * slopes, variance / kept + batch.rest])
+        value, by_mean, self.by_rest = map(batch.spread, batch.observations.tilted(*self.cavity[:, batch.seen]))
+        self.log_likelihood = float(value.sum())
+        self.by_mean, self.by_variance = by_mean / kept, (self.by_rest - by_mean * slopes) / kept**2
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.sparse.scores("tilted_scores", self.cavity)
+
+    def gradient(self) -> Array:
+        sparse, by_level, gradient = self.sparse, self.by_mean.copy(), self.scores[0].copy()
+        for part, belief, A in zip(sparse.parts, sparse.beliefs, self.batch.features, strict=True):
+            own, by_A, echoes = part.family.own, np.zeros(A.shape), []
+            columns = (own(values) for values in (sparse.wanted, sparse.slopes, self.by_mean, self.by_variance))
+            for factor, u, W, slopes, by_mean, by_variance in zip(belief.factors, belief.means, *columns, strict=True):
+                solved = factor.solve(A)
+                by_shift = multiply(solved, by_mean[:, None])
+                echoes.append(W * multiply(by_shift.T, A)[0])
+                by_A += np.outer(u, by_mean - echoes[-1]) + by_shift * slopes + solved * (2 * by_variance)
+                by_A -= multiply(multiply(solved * (2 * by_variance), solved.T), A * W)
+            by_level[part.family.outputs] -= part.family.by_output(np.array(echoes))
+            gradient += part.pullback(self.batch.X, A, by_A, own(self.by_rest).sum(axis=0))
+        return gradient + sparse.model.mean_pullback(self.batch.X, by_level)
+
+    def curvature(self, directions: Array) -> Array:
+        return self.sparse.site_curvature(directions) + multiply(directions.T * self.scores[1], directions)
+
+
+class LeaveOneOut(HeldSites):
+    """With the sites that are best at this θ."""
+
+    def __init__(self, plan: VariationalPlan, theta: Array) -> None:
+        self.plan, self.sites = plan, plan.factor(theta).resumable()
+        super().__init__(plan, self.sites, theta)
+
+    def surrogate(self) -> Evaluator:
+        return partial(HeldSites, self.plan, self.sites)

@@ -1,0 +1,149 @@
+"""What the inference methods share. A site is a Gaussian stand-in, of precision W, for one cell's likelihood."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastgp.arrays import Array
+from fastgp.data import Data
+from fastgp.inference.latent import LatentModel, Observations
+from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.prediction import add_to_diagonals
+from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan
+from fastgp.solvers.protocol import Factorisation, Plan
+
+# Of the prior's precision. A weaker site changes nothing, and its variance 1/W would swamp the arithmetic.
+WEAKEST_SITE = 1e-8
+FINAL_TOLERANCE, SEARCH_TOLERANCE = 1e-12, 1e-6  # nats
+
+
+class SitePlan(Plan):
+    """While `searching`, an evaluation starts where the last one ended and stops sooner.
+
+    Otherwise its result depends on the parameters and the data alone.
+    """
+
+    model: LatentModel
+    exact = False
+    searching = False
+    last: Any = None
+
+    @property
+    def tolerance(self) -> float:
+        return SEARCH_TOLERANCE if self.searching else FINAL_TOLERANCE
+
+    def remember(self, state: Any) -> None:
+        if self.searching:
+            self.last = state
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self.model, self.data)
+
+
+class DenseSitePlan(SitePlan, DensePlan):
+    model: LatentModel
+
+    def __init__(self, model: LatentModel, data: Data, sweeps: float) -> None:
+        super().__init__(model, data)
+        self.flops, self.memory = sweeps * self.flops, 3 * self.memory
+
+
+class Approximation(Factorisation):
+    """A Gaussian approximation to the posterior. `solve` is by K + W⁻¹."""
+
+    model: LatentModel
+
+    @property
+    @abstractmethod
+    def likelihood_scores(self) -> Array:
+        """See `Observations.scores`."""
+
+    @abstractmethod
+    def sites(self) -> tuple[Array, Array]:
+        """Each training row's W (n, m, m), and the slope of its sites at the posterior mean (n, m)."""
+
+    def gradient(self) -> Array:
+        return super().gradient() + self.likelihood_scores[0]
+
+    def curvature(self, directions: Array) -> Array:
+        return self.site_curvature(directions) + multiply(directions.T * self.likelihood_scores[1], directions)
+
+    def site_curvature(self, directions: Array) -> Array:
+        """The average information of the regression that the sites stand for."""
+        return Factorisation.curvature(self, directions)
+
+    def precision_blocks(self) -> Array:
+        W = self.sites()[0]
+        return W - W @ self.output_covariance(self.plan.data.X) @ W
+
+    def unexplained(self, X: Array) -> Array | float:
+        """The part of `output_covariance` that no site can reach."""
+        return 0.0
+
+    def cavities(self, by: str) -> tuple[Array, Array]:
+        """The latent mean (n, m) and covariance (n, m, m) of each training row, without its sites or a cell's own."""
+        X, (W, slopes), identity = self.plan.data.X, self.sites(), np.eye(self.model.m)
+        rest = self.unexplained(X)
+        kept = identity if by == "cell" else 1.0
+        covariance = (self.output_covariance(X) - rest) * kept
+        covariance = np.linalg.solve(identity - covariance @ W, covariance)
+        return self.mean(X) - np.einsum("bij,bj->bi", covariance, slopes), covariance + rest * kept
+
+
+class OnCells(Approximation):
+    """An approximation with a site at each observed cell. Its vectors hold those cells, in stacked order."""
+
+    plan: SitePlan
+    W: Array
+    weights: Array  # K⁻¹ (posterior mean − prior mean)
+
+    def __init__(self, plan: SitePlan, theta: Array) -> None:
+        Factorisation.__init__(self, plan, theta)
+        self.cells, self.observations = plan.cells, Observations(plan.model, theta, plan.data.Y)
+        self.level = self.cells.gather(self.model.prior_mean(theta, self.data.X).T)
+        self.prior_variance = self.cells.gather(self.model.prior_variance(theta, self.data.X).T)
+        self.floor: Array = WEAKEST_SITE / np.maximum(self.prior_variance, 1e-200)
+
+    @cached_property
+    def alpha(self) -> Array:  # type: ignore[override]
+        return self.cells.scatter(self.weights)
+
+    def sites(self) -> tuple[Array, Array]:
+        blocks = np.zeros((self.data.n, self.model.m, self.model.m))
+        return add_to_diagonals(blocks, self.cells.scatter(self.W).T), self.alpha.T
+
+
+class DenseSites(OnCells, DenseFactorisation):
+    """Dense regression with noise variances 1/W."""
+
+    plan: DenseSitePlan
+
+    def __init__(self, plan: DenseSitePlan, theta: Array) -> None:
+        super().__init__(plan, theta)
+        self.K = self.model.program.matrix(theta, self.cells.points, self.cells.points)
+
+    def times(self, vector: Array) -> Array:
+        return multiply(self.K, vector[:, None])[:, 0]
+
+    def place(self, precisions: Array) -> None:
+        """Factorise for these sites."""
+        self.W = np.maximum(precisions, self.floor)
+        self.__dict__.pop("cholesky", None)  # so that its memory is free for the next
+        matrix = Symmetric.of(self.K)
+        matrix.diagonal[:] += 1 / self.W
+        self.cholesky = Cholesky(matrix)
+        self.jitter = self.cholesky.jitter and float((self.cholesky.jitter / matrix.diagonal.max()) * self.K.max())
+
+    def log_determinant(self) -> float:
+        """Of I + KW."""
+        return self.cholesky.log_determinant + float(np.log(self.W).sum())
+
+    def variances(self, precision: Symmetric) -> tuple[Array, Array]:
+        """Each cell's posterior variance, and that over its variance without its own site."""
+        ratio = precision.diagonal / self.W
+        return np.maximum(1 - ratio, 1e-16) / self.W, ratio

@@ -1,0 +1,143 @@
+"""Laplace's approximation for C classes with independent priors: C + 1 factors of order n, not one of order Cn.
+
+A row's sites are diag(p) − ppᵀ, which is singular. With E_c = (K_c + diag(1/p_c))⁻¹ and M = Σ E_c, block (c, e) of
+(K + W⁻¹)⁻¹ is δ E_c − E_c M⁻¹ E_e (Rasmussen and Williams 2006, section 3.5).
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from fastgp.arrays import Array
+from fastgp.data import Data
+from fastgp.inference.laplace import AtMode
+from fastgp.inference.latent import LatentModel
+from fastgp.inference.sites import SitePlan
+from fastgp.likelihoods.quadrature import log_softmax
+from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.prediction import add_to_diagonals
+from fastgp.solvers.protocol import Unsuitable, paired_products
+
+LEAST_LOG_PROBABILITY = -150.0
+
+
+def require_independent_classes(model: LatentModel) -> None:
+    if not model.is_uncorrelated:
+        raise Unsuitable(
+            "the categorical likelihood needs an input kernel, which all classes share, or Independent(...); "
+            "it cannot correlate the classes' latent functions"
+        )
+
+
+class SoftmaxPlan(SitePlan):
+    name = "laplace"
+
+    def __init__(self, model: LatentModel, data: Data) -> None:
+        require_independent_classes(model)
+        super().__init__(model, data)
+        self.flops, self.memory = 7.0 * data.m * data.n**3, 8.0 * (3 * data.m + len(model.terms) + 3) * data.n**2
+
+    def factor(self, theta: Array) -> SoftmaxLaplace:
+        return SoftmaxLaplace(self, theta)
+
+
+class SoftmaxLaplace(AtMode):
+    def __init__(self, plan: SoftmaxPlan, theta: Array) -> None:
+        super().__init__(plan, theta)
+        self.X = self.data.X[self.data.observed[0]]
+        self.shape = (self.model.m, len(self.X))
+        self.K = [term.program.matrix(theta, self.X, self.X) for term in self.model.terms]
+        self.term_of = {c: t for t, term in enumerate(self.model.terms) for c in term.outputs}
+        self.climb()
+
+    def times(self, vector: Array) -> Array:
+        vectors, product = vector.reshape(self.shape), np.empty(self.shape)
+        for term, K in zip(self.model.terms, self.K, strict=True):
+            product[list(term.outputs)] = multiply(vectors[list(term.outputs)], K)
+        return product.ravel()
+
+    def linearise(self, f: Array) -> Array:
+        self.p = np.exp(np.maximum(log_softmax(f.reshape(self.shape))[0], LEAST_LOG_PROBABILITY))
+        self.factors: list[Cholesky] = []
+        for c, p in enumerate(self.p):
+            matrix = Symmetric.of(self.K[self.term_of[c]])
+            matrix.diagonal[:] += 1 / p
+            self.factors.append(Cholesky(matrix))
+            self.factors[c].inverse(out=matrix)
+        total = Symmetric.of(self.factors[0].matrix.upper)
+        for factor in self.factors[1:]:
+            total.add(factor.matrix, 1.0)
+        self.M = Cholesky(total)
+        return self.observations.y - self.p.ravel()
+
+    def weigh(self, vector: Array) -> Array:
+        weighted = self.p * vector.reshape(self.shape)
+        return (weighted - self.p * weighted.sum(axis=0)).ravel()
+
+    def _solve(self, vectors: Array) -> Array:
+        each = np.array([factor.solve(own) for factor, own in zip(self.factors, vectors, strict=True)])
+        common = self.M.solve(each.sum(axis=0))
+        return each - np.array([factor.solve(common) for factor in self.factors])
+
+    def solve(self, vectors: Array) -> Array:
+        solved = self._solve(self.cells.gather(vectors).reshape(*self.shape, -1))
+        return self.cells.scatter(solved.reshape(self.data.count, -1))
+
+    def relax(self, vector: Array) -> Array:
+        return vector - self._solve(self.times(vector).reshape(self.shape)).ravel()
+
+    def log_determinant(self) -> float:
+        return sum(factor.log_determinant for factor in [*self.factors, self.M]) + float(np.log(self.p).sum())
+
+    @cached_property
+    def _differentials(self) -> tuple[Array, list[Symmetric]]:
+        """Each row's posterior covariance (n, C, C), and each term's sum of its classes' blocks of the inverse."""
+        (count, n), diagonal = self.shape, np.arange(len(self.X))
+        totals = [Symmetric.of(np.zeros((n, n))) for _ in self.K]
+        responses, own = np.empty((n, count, n)), np.empty(self.shape)
+        root = self.M.whiten(np.eye(n), overwrite=True)
+        for c, (factor, p) in enumerate(zip(self.factors, self.p, strict=True)):
+            E = factor.matrix.full()
+            own[c] = (1 - E[diagonal, diagonal] / p) / p
+            whitened = self.M.whiten(E, overwrite=True)
+            totals[self.term_of[c]].add(factor.matrix, 1.0)
+            totals[self.term_of[c]].add_product(whitened.T, whitened, -1.0)
+            responses[:, c] = (root - whitened / p).T  # since E_c K_c = I − E_c diag(1/p_c)
+        return add_to_diagonals(responses @ responses.transpose(0, 2, 1), own.T), totals
+
+    def determinant_slope(self) -> Array:
+        covariance, p = self._differentials[0], self.p.T
+        spread = np.einsum("ncc->nc", covariance) - 2 * np.einsum("nce,ne->nc", covariance, p)
+        return -0.5 * self.weigh(spread.T)
+
+    def pullback(self, left: Array, right: Array) -> Array:
+        gradient = np.zeros(len(self.theta))
+        for term, total in zip(self.model.terms, self._differentials[1], strict=True):
+            first, second = (np.hstack(list(v.reshape(*self.shape, 2)[list(term.outputs)])) for v in (left, right))
+            weights = Symmetric.of(total.upper, -0.5)
+            weights.add_product(first, second.T)
+            gradient[term.program.slots] += term.program.pullback(self.theta, self.X, self.X, weights.upper, True)
+        return gradient
+
+    @property
+    def likelihood_scores(self) -> Array:
+        return np.zeros((2, len(self.theta)))
+
+    def sites(self) -> tuple[Array, Array]:
+        p = self.cells.scatter(self.p.ravel()).T
+        return add_to_diagonals(-p[:, :, None] * p[:, None], p), self.alpha.T
+
+    @property
+    def doubles_per_point(self) -> int:
+        return 3 * self.data.count
+
+    def explained_output_covariance(self, X: Array) -> Array:
+        crosses = [term.program.matrix(self.theta, self.X, X) for term in self.model.terms]
+        own, common = np.empty((self.model.m, len(X))), np.empty((len(self.X), self.model.m, len(X)))
+        for c, factor in enumerate(self.factors):
+            solved = factor.solve(crosses[self.term_of[c]])
+            own[c] = np.einsum("nb,nb->b", crosses[self.term_of[c]], solved)
+            common[:, c] = self.M.whiten(solved, overwrite=True)
+        return add_to_diagonals(-paired_products(common, common), own.T)

@@ -1,0 +1,312 @@
+"""Sparse variational inference by natural gradients, for any likelihood. It reads the rows one batch at a time.
+
+A natural-gradient step moves each cell's site towards the derivatives of E_q log p(y | f). Since the sites are kept,
+a minibatch replaces its own share of q exactly, and the steps need no decaying schedule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from fastgp._native import core
+from fastgp.arrays import Array, Indices, evenly_spaced
+from fastgp.data import Data, distinct_rows
+from fastgp.inference.acceleration import MEMORY, Sweep, settle
+from fastgp.inference.latent import LatentModel, Observations
+from fastgp.inference.sites import Approximation, SitePlan
+from fastgp.inference.softmax import require_independent_classes
+from fastgp.inference.whitened import Belief, Whitened, families
+from fastgp.linalg import NotPositiveDefinite, multiply
+from fastgp.prediction import add_to_diagonals
+from fastgp.solvers.protocol import paired_products
+
+KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
+CANDIDATE_ROWS = 8192
+FINAL_TOLERANCE, SEARCH_TOLERANCE = 1e-12, 1e-7  # nats for each observed value
+MANY_ROWS = 20_000  # past them, the final tolerance is the search's
+MINIBATCH_STEP = 0.7
+
+
+class VariationalPlan(SitePlan):
+    """`points` is the inducing points, or the most to choose. Each row counts `data.repeats` times."""
+
+    name = "variational"
+
+    def __init__(self, model: LatentModel, data: Data, points: int | Array, batch: int) -> None:
+        if model.is_categorical:
+            require_independent_classes(model)
+        super().__init__(model, data)
+        self.families = families(model)
+        self.Z = None if isinstance(points, int) else points
+        self.most_points = count = min(points, data.n) if isinstance(points, int) else len(points)
+        linked = [len(family.outputs) // family.members for family in self.families]
+        features = sum(count * size**2 for size in linked)
+        grams = sum(family.members * (count * size) ** 2 for family, size in zip(self.families, linked, strict=True))
+        self.keeps_features = features * data.n <= KEPT_DOUBLES
+        self.batch = max(1, min(batch, KEPT_DOUBLES // (2 * features)))
+        self.flops = 20.0 * grams * max(linked) * data.n
+        state = grams + 3 * data.Y.size
+        self.memory = 8.0 * ((MEMORY + 8) * state + 2 * min(KEPT_DOUBLES, 3 * features * data.n))
+
+    @property
+    def tolerance(self) -> float:
+        return self.data.count * (SEARCH_TOLERANCE if self.searching or self.data.n > MANY_ROWS else FINAL_TOLERANCE)
+
+    @cached_property
+    def batches(self) -> list[slice]:
+        """Interleaved, so that each is a fair sample even of sorted rows."""
+        count = -(-self.data.n // self.batch)
+        return [slice(first, None, count) for first in range(count)]
+
+    def inducing_points(self, theta: Array) -> Array:
+        """Chosen at the first θ that asks, and then kept."""
+        if self.Z is None:
+            X = self.data.X[evenly_spaced(self.data.n, max(CANDIDATE_ROWS, self.most_points))]
+            X = X[np.sort(distinct_rows(X)[0])]
+            self.Z = X[evenly_spaced(len(X), self.most_points)]
+        return self.Z
+
+    def factor(self, theta: Array) -> Sparse:
+        return Sparse(self, theta).optimised()
+
+
+class Batch:
+    """Some rows at one θ."""
+
+    def __init__(self, owner: Sparse, rows: slice | Indices) -> None:
+        data, self.model, self.rows = owner.plan.data, owner.model, rows
+        self.X = np.ascontiguousarray(data.X[rows])
+        self.level = self.model.prior_mean(owner.theta, self.X).T
+        self.observations = Observations(owner.model, owner.theta, data.Y[rows])
+        self.seen = self.observations.seen
+        self.counts = np.broadcast_to(1.0 if data.repeats is None else data.repeats[rows], self.seen.shape)
+        self.features, self.rest = [], np.empty(self.seen.shape)
+        for part in owner.parts:
+            A, rest = part.features(self.X)
+            self.features.append(A)
+            self.rest[part.family.outputs] = part.family.by_output(np.tile(rest, part.family.members))
+
+    def spread(self, values: Array) -> Array:
+        """Values of the observed cells as (m, rows), each times its row's count."""
+        stacked = np.zeros(self.seen.shape)
+        stacked[self.seen] = values
+        return stacked * self.counts
+
+
+class Sparse(Approximation):
+    """Its `data` are the inducing points, since it predicts as a regression on them would.
+
+    The state is linear in the sites: their precisions W and shifts (m, n), then each family's A W Aᵀ and h.
+    """
+
+    plan: VariationalPlan
+
+    def __init__(self, plan: VariationalPlan, theta: Array) -> None:
+        super().__init__(plan, theta)
+        Z = plan.inducing_points(theta)
+        self.data = replace(plan.data, X=Z, Y=np.zeros((len(Z), self.model.m)), repeats=None)
+        self.parts = [Whitened(family, theta, Z) for family in plan.families]
+        self.shapes = [(2, *plan.data.observed.shape), *((p.family.members, p.size + 1, p.size) for p in self.parts)]
+        self.ends = np.cumsum([np.prod(shape) for shape in self.shapes])
+        self.kept = [Batch(self, rows) for rows in plan.batches] if plan.keeps_features else None
+
+    def batches(self) -> Iterator[Batch]:
+        return iter(self.kept or (Batch(self, rows) for rows in self.plan.batches))
+
+    def _views(self, state: Array) -> list[Array]:
+        return [piece.reshape(shape) for piece, shape in zip(np.split(state, self.ends[:-1]), self.shapes, strict=True)]
+
+    def _add(self, state: Array, batch: Batch, W: Array, shifts: Array) -> None:
+        """Add to a batch's sites. Only the upper triangle of each A W Aᵀ is kept."""
+        sites, *sums = self._views(state)
+        sites[0][:, batch.rows] += W
+        sites[1][:, batch.rows] += shifts
+        for part, A, total in zip(self.parts, batch.features, sums, strict=True):
+            total[:, -1] += multiply(part.family.own(shifts - W * batch.level), A.T)
+            for gram, own in zip(total[:, :-1], part.family.own(W), strict=True):
+                core.multiply(A * own, A.T, gram, 1.0, True, True)
+
+    def state_of(self, sites: Array) -> Array:
+        state = np.zeros(self.ends[-1])
+        for batch in self.batches():
+            self._add(state, batch, *sites[:, :, batch.rows])
+        return state
+
+    def believe(self, state: Array, centred: bool = True) -> None:
+        (self.site_parameters, *sums), centred = self._views(state), centred and self.model.is_categorical
+        self.beliefs = [Belief(total[:, :-1], total[:, -1], centred and len(total) > 1) for total in sums]
+
+    def marginals(self, batch: Batch) -> tuple[Array, Array]:
+        """The mean of f and the variance of Aᵀu, each (m, rows)."""
+        found = np.empty((2, *batch.level.shape))
+        for part, belief, A in zip(self.parts, self.beliefs, batch.features, strict=True):
+            found[:, part.family.outputs] = [part.family.by_output(values) for values in belief.marginals(A)]
+        return batch.level + found[0], found[1]
+
+    def _first_sites(self) -> Array:
+        """From the likelihood at the prior mean, so that a wide prior does not make them extreme."""
+        data = self.plan.data
+        sites, observations = np.zeros(self.shapes[0]), Observations(self.model, self.theta, data.Y)
+        f = self.model.prior_mean(self.theta, data.X).T[data.observed]
+        if self.model.is_categorical:
+            slope, W = observations.y - 1 / self.model.m, np.full(len(f), 1 / self.model.m)
+        else:
+            f = observations.start(f)
+            slope, W = observations.derivatives(f)[0], observations.majorant(f)
+        sites[:, data.observed] = W, slope + W * f
+        return sites if data.repeats is None else sites * data.repeats
+
+    def _stochastic_sweep(self) -> Array:
+        """Minibatch steps from the prior. Each batch is met with the q of all those before it."""
+        state, first = np.zeros(self.ends[-1]), self._first_sites()
+        for batch in self.batches():
+            if batch.rows is self.plan.batches[0]:
+                self._add(state, batch, *first[:, :, batch.rows])
+            self.believe(state)
+            for _ in range(3 if batch.rows is self.plan.batches[0] else 1):
+                mean, variance = self.marginals(batch)
+                _, slope, W = self._expected(batch, mean, variance)
+                W, held = np.maximum(W, 0), self.site_parameters[:, :, batch.rows]
+                step = MINIBATCH_STEP if held.any() else 1.0
+                self._add(state, batch, step * (W - held[0]), step * (slope + W * mean - held[1]))
+                self.believe(state)
+        return state
+
+    def _expected(self, batch: Batch, mean: Array, variance: Array) -> tuple[float, Array, Array]:
+        """E log p of a batch, its slope in each mean, and the precisions that the sites should have."""
+        found = batch.observations.expected(mean[batch.seen], (variance + batch.rest)[batch.seen])
+        value, slope, by_variance = map(batch.spread, found)
+        return float(value.sum()), slope, -2 * by_variance
+
+    def _sweep(self, state: Array) -> Sweep:
+        self.believe(state)
+        target, spreads = np.zeros(len(state)), np.empty(self.shapes[0][1:])
+        self.slopes, self.moments_at = np.empty(spreads.shape), np.empty(self.shapes[0])
+        pulls = [-belief.means for belief in self.beliefs]
+        self.log_likelihood = -sum(belief.divergence() for belief in self.beliefs)
+        for batch in self.batches():
+            mean, spreads[:, batch.rows] = self.marginals(batch)
+            value, slope, W = self._expected(batch, mean, spreads[:, batch.rows])
+            self.log_likelihood += value
+            self.slopes[:, batch.rows], self.moments_at[:, :, batch.rows] = (
+                slope,
+                (mean, spreads[:, batch.rows] + batch.rest),
+            )
+            self._add(target, batch, W, slope + W * mean)
+            for part, A, pull in zip(self.parts, batch.features, pulls, strict=True):
+                pull += multiply(part.family.own(slope), A.T)
+        self.wanted = self._views(target)[0][0]
+        residual = [0.5 * (self.wanted - self.site_parameters[0]) * spreads]
+        for belief, pull in zip(self.beliefs, pulls, strict=True):
+            residual += [np.sqrt(0.5) * factor.whiten(own) for factor, own in zip(belief.factors, pull, strict=True)]
+        return Sweep(target, np.concatenate(residual, axis=None), self.log_likelihood)
+
+    def optimised(self) -> Sparse:
+        plan = self.plan
+        run = partial(settle, self._sweep, tolerance=plan.tolerance, damping=0.6 if self.model.is_categorical else 1.0)
+        if plan.last is not None:
+            state = self.state_of(np.array([np.maximum(plan.last[0], 0), plan.last[1]]))
+        else:
+            state = self._stochastic_sweep() if len(plan.batches) > 1 else self.state_of(self._first_sites())
+        with np.errstate(all="ignore"):
+            self.converged = run(state)[1]
+        if not np.isfinite(self.log_likelihood):
+            raise NotPositiveDefinite("the expected log likelihood is not finite at these parameters")
+        if self.converged:
+            plan.remember(self.resumable())
+        return self
+
+    def resumable(self) -> Array:
+        """Sites that give this posterior, with none of negative precision."""
+        W = np.maximum(self.wanted, 0)
+        return np.array([W, self.slopes + W * self.moments_at[0]])
+
+    def covariance_gradient(self) -> Array:
+        """At the optimum, q may be held still."""
+        gradient = np.zeros(len(self.theta))
+        for batch in self.batches():
+            for part, belief, A in zip(self.parts, self.beliefs, batch.features, strict=True):
+                slopes, W = (part.family.own(values[:, batch.rows]) for values in (self.slopes, self.wanted))
+                by_A = multiply(belief.means.T, slopes)
+                for factor, own in zip(belief.factors, W, strict=True):
+                    by_A -= factor.solve(A * own, overwrite=True)
+                gradient += part.pullback(batch.X, A, by_A, -0.5 * W.sum(axis=0))
+        return gradient
+
+    def gradient(self) -> Array:
+        by_mean = self.model.mean_pullback(self.plan.data.X, self.slopes)
+        return self.covariance_gradient() + by_mean + self.likelihood_scores[0]
+
+    def scores(self, method: str, moments: Array) -> Array:
+        data, found = self.plan.data, np.zeros((2, len(self.theta)))
+        for rows in self.plan.batches if any(part.slots for part in self.model.likelihoods) else ():
+            observations = Observations(self.model, self.theta, data.Y[rows])
+            counts = 1.0 if data.repeats is None else np.tile(data.repeats[rows], (data.m, 1))[observations.seen]
+            found += observations.scores(method, list(moments[:, :, rows][:, observations.seen]), counts)
+        return found
+
+    @cached_property
+    def likelihood_scores(self) -> Array:
+        return self.scores("expected_scores", self.moments_at)
+
+    def site_curvature(self, directions: Array) -> Array:
+        """½ Uᵀ (AᵀA + W⁻¹)⁻¹ U, from all rows at once: a fit learns from few enough."""
+        batch, total = Batch(self, slice(None)), np.zeros((directions.shape[1],) * 2)
+        moved = np.sqrt(2) * np.einsum("nq,qjp->jnp", self.model.basis(batch.X), directions[self.model.coefficients])
+        for part, belief, A in zip(self.parts, self.beliefs, batch.features, strict=True):
+            tangents = part.tangents(batch.X, A, part.family.own(self.slopes), directions)
+            tangents = tangents + moved[part.family.outputs].reshape(tangents.shape)
+            for U, factor, W in zip(tangents, belief.factors, part.family.own(self.wanted), strict=True):
+                fitted = factor.solve(multiply(A, W[:, None] * U), overwrite=True)
+                errors = np.vstack([(U - multiply(A.T, fitted)) * np.sqrt(np.maximum(W, 0))[:, None], fitted])
+                total += 0.5 * multiply(errors.T, errors)
+        return total
+
+    @cached_property
+    def alpha(self) -> Array:  # type: ignore[override]
+        alpha = np.empty((self.model.m, self.data.n))
+        for part, belief in zip(self.parts, self.beliefs, strict=True):
+            alpha[part.family.outputs] = part.family.by_output(np.array([*map(part.cholesky.unwhiten, belief.means)]))
+        return alpha
+
+    def solve(self, vectors: Array) -> Array:
+        """L⁻ᵀ (I − P⁻¹) L⁻¹ times vectors at the inducing points."""
+        solved = np.empty(vectors.shape)
+        for part, belief in zip(self.parts, self.beliefs, strict=True):
+            own = vectors[part.family.outputs].reshape(part.family.members, part.size, -1)
+            for member, factor in zip(own, belief.factors, strict=True):
+                part.cholesky.whiten(member, overwrite=True)
+                member -= factor.solve(member)
+                part.cholesky.unwhiten(member, overwrite=True)
+            solved[part.family.outputs] = own.reshape(-1, *vectors.shape[1:])
+        return solved
+
+    def _spread(self, X: Array, with_prior: bool) -> Array:
+        """Between the outputs of each row, (n*, m, m): AᵀA, less Aᵀ P⁻¹ A unless `with_prior`."""
+        found = np.zeros((len(X), self.model.m, self.model.m))
+        for part, belief in zip(self.parts, self.beliefs, strict=True):
+            A, outputs = part.features(X)[0], part.family.outputs
+            if len(outputs) == part.family.members:
+                found[:, outputs, outputs] = (
+                    np.einsum("zn,zn->n", A, A) - (0 if with_prior else belief.marginals(A)[1])
+                ).T.reshape(len(X), -1)
+            else:
+                for sign, root in [(1, A)] if with_prior else [(1, A), (-1, belief.factors[0].whiten(A))]:
+                    found += sign * paired_products(*[root.reshape(-1, len(outputs), len(X))] * 2)
+        return found
+
+    def explained_output_covariance(self, X: Array) -> Array:
+        return self._spread(X, with_prior=False)
+
+    def unexplained(self, X: Array) -> Array:
+        rest = self.model.prior_output_covariance(self.theta, X)
+        for rows in self.plan.batches:
+            rest[rows] -= self._spread(np.ascontiguousarray(X[rows]), with_prior=True)
+        return rest
+
+    def sites(self) -> tuple[Array, Array]:
+        return add_to_diagonals(np.zeros((self.plan.data.n, *[self.model.m] * 2)), self.wanted.T), self.slopes.T

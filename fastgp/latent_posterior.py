@@ -1,0 +1,155 @@
+"""A GP conditioned on labels, counts or other data that it sees through a likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from fastgp import tables
+from fastgp.arrays import Array
+from fastgp.data import Data, as_outputs, prepare
+from fastgp.inference.choice import is_inference
+from fastgp.inference.latent import latent_data, latent_guesses
+from fastgp.latent_prediction import ClassPrediction, LatentPrediction
+from fastgp.likelihoods import Categorical, Gaussian, Likelihood, labels
+from fastgp.likelihoods.classes import Labels
+from fastgp.posterior import Posterior, _check_by
+from fastgp.prior import AnyPrior
+from fastgp.relevance import shuffling_effects
+
+
+def meet(prior: AnyPrior, X: Any, Y: Any, y_var: Any) -> tuple[AnyPrior, Data]:
+    """The prior with the likelihood and the classes that Y implies, and the data with labels as class numbers."""
+    likelihood = prior.likelihood
+    if likelihood is None:
+        likelihood = labels.implied(Y) or (Gaussian() if is_inference(prior.solver) else None)
+    if not isinstance(likelihood, Likelihood):
+        return prior, prepare(X, Y, y_var)
+    fields = labels.read("Y", Y)
+    likelihood = labels.with_classes(likelihood, fields, prior.likelihood is None)
+    _refuse_known_variance(y_var, likelihood)
+    codes = labels.encode("Y", likelihood.per_output(len(fields)), fields)
+    data = prepare(X, codes[:, 0] if labels.is_vector(Y) else codes, None, tables.names_of(Y))
+    return prior.replace(likelihood=likelihood), data
+
+
+def _refuse_known_variance(y_var: Any, likelihood: Likelihood) -> None:
+    if y_var is not None:
+        raise ValueError(f"y_var needs Gaussian regression, but the likelihood is {likelihood!r}; leave it out")
+
+
+class LatentPosterior(Posterior):
+    """`covariance`, `sample`, `gradient`, `relevance` and `output_correlation` are of the latent functions."""
+
+    @property
+    def _likelihoods(self) -> list[Likelihood]:
+        return self.gp.likelihood.per_output(self.data.m)
+
+    @cached_property
+    def _latent_data(self) -> Data:
+        return latent_data(self.gp.likelihood, self.data)
+
+    @property
+    def classes(self) -> Any:
+        """In sorted order. If the outputs' classes differ, a list with those of each, or None."""
+        each = [labels.classes_of(part) if isinstance(part, Labels) else None for part in self._likelihoods]
+        if all(own is None for own in each):
+            raise AttributeError(f"the likelihood {self.gp.likelihood!r} has no classes")
+        return each[0] if len(set(map(repr, each))) == 1 else each
+
+    def _refuse_noise(self, noise: bool) -> None:
+        if noise:
+            raise ValueError(f"noise=True needs Gaussian regression, but the likelihood is {self.gp.likelihood!r}")
+
+    def _outputs(self, Y: Any, rows: int, name: str = "Y") -> Array:
+        codes = labels.encode(name, self._likelihoods, labels.read(name, Y, self.data.named_outputs))
+        return as_outputs(name, codes, rows, self.data.m)
+
+    def _given(self, given: Any, rows: int) -> Array:
+        """A table may leave some outputs out."""
+        names, present = self.data.named_outputs, tables.names_of(given)
+        kept = [j for j, name in enumerate(names or ()) if name in (present or ())]
+        if names is None or not kept:
+            return self._outputs(given, rows, "given")
+        values, fields = np.full((rows, self.data.m), np.nan), labels.read("given", given, [names[j] for j in kept])
+        values[:, kept] = as_outputs(
+            "given", labels.encode("given", [self._likelihoods[j] for j in kept], fields), rows
+        )
+        return values
+
+    def _known_variance(self, y_var: Any, rows: int, needed: Any = True) -> None:
+        _refuse_known_variance(y_var, self.gp.likelihood)
+
+    def _through_likelihood(self, mean: Array, variance: Array, covariance: Callable[[], Array]) -> LatentPrediction:
+        if isinstance(self.gp.likelihood, Categorical):
+            return ClassPrediction(self._likelihoods, mean, variance, covariance)
+        found: Any = self.factorisation
+        likelihoods = [part.at(found.theta) for part in found.model.likelihoods]
+        return LatentPrediction(likelihoods, self.data.shaped(mean), self.data.shaped(variance), covariance)
+
+    def _jointly(self, mean: Array, covariance: Array) -> LatentPrediction:
+        variance = np.maximum(np.einsum("bjj->bj", covariance), 0) + 0 * mean
+        return self._through_likelihood(mean, variance, covariance.copy)
+
+    def _at(self, points: Array) -> LatentPrediction:
+        found = self.factorisation
+        if isinstance(self.gp.likelihood, Categorical):
+            return self._jointly(found.mean(points), found.output_covariance(points))
+        return self._through_likelihood(*found.moments(points), partial(found.output_covariance, points.copy()))
+
+    def latent_mean(self, X: Any) -> Array:
+        """O(n) a point, where anything about an observation takes O(n²)."""
+        return self._latent_data.shaped(self.factorisation.mean(self._points(X)))
+
+    def mean(self, X: Any) -> Array:
+        """Of a new observation, so for labels their probabilities. It depends on the latent variance too."""
+        return self.predict(X).mean
+
+    def predict(self, X: Any, y_var: Any = None, given: Any = None) -> LatentPrediction:
+        """Predictions at the rows of X. `given` holds outputs already known there, which inform every row."""
+        points, data = self.data.admit("X", X)
+        self._known_variance(y_var, len(points))
+        if given is None:
+            return self._labelled(self._at(points), X)
+        informed = LatentPosterior(self.gp, data.extended(points, self._given(given, len(points)), None))
+        return self._labelled(informed._imputed(self.data.n), X)
+
+    def _imputed(self, first_row: int) -> LatentPrediction:
+        prediction, Y = self._at(self.data.X[first_row:]), self._latent_data.Y[first_row:]
+        return prediction.knowing(Y.reshape(prediction.latent_mean.shape))
+
+    def impute(self) -> LatentPrediction:
+        """The training Y with its missing cells predicted from all observed ones, which keep a std of zero."""
+        return self._labelled(self._imputed(0))
+
+    def loo(self, by: str = "row") -> LatentPrediction:
+        """Each training value predicted without the sites of its row, or of its cell. NaN where Y is."""
+        _check_by(by)
+        found: Any = self.factorisation
+        mean, covariance = found.cavities("row" if isinstance(self.gp.likelihood, Categorical) else by)
+        return self._labelled(self._jointly(np.where(self._latent_data.observed.T, mean, np.nan), covariance))
+
+    def _of_latent_functions(self) -> Posterior:
+        """A view with a column for each latent function, for the methods that never pass through the likelihood."""
+        return Posterior(self.gp, self._latent_data, self.report, self.factorisation)
+
+    def covariance(self, X: Any, Z: Any = None, noise: bool = False) -> Array:
+        self._refuse_noise(noise)
+        return self._of_latent_functions().covariance(X, Z)
+
+    def sample(self, X: Any, count: int = 1, seed: Any = 0, noise: bool = False, exact: bool = False) -> Array:
+        self._refuse_noise(noise)
+        return self._of_latent_functions().sample(X, count, seed, False, exact)
+
+    def gradient(self, X: Any) -> Any:
+        return self._of_latent_functions().gradient(X)
+
+    def output_correlation(self) -> Array:
+        return self._of_latent_functions().output_correlation()
+
+    @cached_property
+    def _relevance(self) -> Array:
+        return shuffling_effects(self.factorisation.mean, latent_guesses(self.gp.likelihood, self._latent_data))

@@ -1,0 +1,192 @@
+"""A likelihood is a log density. Everything else has a numerical default, which a formula may replace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastgp.arrays import Array, Mask
+from fastgp.likelihoods.quadrature import LEAST_VARIANCE, focused, hermite, log_softmax
+from fastgp.parameters import Component
+from fastgp.program import Scope
+from fastgp.scales import Guess, Guesses, Scales
+
+Triple = tuple[Array, Array, Array]
+
+DIFFERENCE_STEP = 1e-2  # in f
+PARAMETER_STEP = 1e-4  # relative
+# Central differences on seven points, for the first three derivatives.
+STENCILS = np.array([[-1, 9, -45, 0, 45, -9, 1], [2, -27, 270, -490, 270, -27, 2], [1, -8, 13, 0, -13, 8, -1]]) / [
+    [60],
+    [180],
+    [8],
+]
+BISECTIONS = 44
+
+
+class Lowered(NamedTuple):
+    """One output's likelihood, and the slot in θ of each of its parameters."""
+
+    likelihood: Likelihood
+    slots: dict[str, int]
+
+    def at(self, theta: Array) -> Likelihood:
+        values = {name: theta[slot] for name, slot in self.slots.items()}
+        return self.likelihood.at(**values) if values else self.likelihood
+
+
+class Likelihood(Component):
+    """p(y | f). A subclass needs only `log_density`. Every method works entry by entry, and broadcasts."""
+
+    log_concave: ClassVar[bool] = False  # in f
+
+    def log_density(self, y: Array, f: Array) -> Array:
+        raise NotImplementedError
+
+    def derivatives(self, y: Array, f: Array) -> Triple:
+        """The first three of the log density, in f."""
+        values = np.array([self.log_density(y, f + k * DIFFERENCE_STEP) for k in range(-3, 4)])
+        first, second, third = np.einsum("dk,k...->d...", STENCILS, values - values[3])
+        return first / DIFFERENCE_STEP, second / DIFFERENCE_STEP**2, third / DIFFERENCE_STEP**3
+
+    def value_and_slope(self, y: Array, f: Array) -> tuple[Array, Array]:
+        return self.log_density(y, f), self.derivatives(y, f)[0]
+
+    def sensitivities(self, y: Array, f: Array) -> dict[str, Triple]:
+        """For each parameter, the derivatives in it of the log density and of its first two derivatives in f."""
+        found = {}
+        for name, value in self.own_parameters().items():
+            step = PARAMETER_STEP * (abs(value) or 1.0)
+            ends = [self.at(**{name: value + change}) for change in (step, -step)]
+            above, below = (np.array([end.log_density(y, f), *end.derivatives(y, f)[:2]]) for end in ends)
+            found[name] = tuple((above - below) / (2 * step))
+        return found
+
+    def majorant(self, y: Array, f: Array) -> Array:
+        """A curvature that is safe for Newton's method far from the mode."""
+        return np.abs(self.derivatives(y, f)[1])
+
+    def start(self, y: Array, f: Array) -> Array:
+        """Where to place the first sites, given the prior mean f."""
+        return f
+
+    def peak(self, y: Array) -> tuple[Array, Array | float]:
+        """Roughly where in f the density of y peaks, and how widely. Quadrature puts more nodes there."""
+        return np.zeros_like(y), np.inf
+
+    def expected(self, y: Array, mean: Array, variance: Array) -> Triple:
+        """E log p(y | f) for a normal f, and its derivatives in the mean and the variance."""
+        (z, weights), std = hermite(), np.sqrt(np.maximum(variance, LEAST_VARIANCE))
+        values, slopes = self.value_and_slope(y, mean + std * z)
+        value, by_mean, by_std = (np.einsum("q,qn->n", weights, rows) for rows in (values, slopes, slopes * z))
+        return value, by_mean, by_std / (2 * std)
+
+    def expected_scores(self, y: Array, mean: Array, variance: Array) -> dict[str, Array]:
+        """The derivatives of `expected` in the parameters."""
+        z, weights = hermite()
+        found = self.sensitivities(y, mean + np.sqrt(variance) * z)
+        return {name: np.einsum("q,qn->n", weights, rows[0]) for name, rows in found.items()}
+
+    def _tilted_nodes(self, y: Array, mean: Array, variance: Array) -> Triple:
+        f, log_weights = focused(mean, variance, *self.peak(y))
+        log_weights, total = log_softmax(log_weights + self.log_density(y, f))
+        return f, np.exp(log_weights), total
+
+    def tilted(self, y: Array, mean: Array, variance: Array) -> Triple:
+        """log E p(y | f) for a normal f, and its derivatives in the mean and the variance."""
+        f, weights, total = self._tilted_nodes(y, mean, variance)
+        variance = np.maximum(variance, LEAST_VARIANCE)
+        pull = (f - mean) / variance
+        return total, (weights * pull).sum(axis=0), 0.5 * ((weights * pull**2).sum(axis=0) - 1 / variance)
+
+    def tilted_scores(self, y: Array, mean: Array, variance: Array) -> dict[str, Array]:
+        """The derivatives of `tilted` in the parameters."""
+        f, weights, _ = self._tilted_nodes(y, mean, variance)
+        return {name: (weights * rows[0]).sum(axis=0) for name, rows in self.sensitivities(y, f).items()}
+
+    def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The mean and the variance of an observation, for a normal f."""
+        raise ValueError(
+            f"{type(self).__name__} does not define moments(mean, variance), so the mean and std of an observation "
+            "are unknown; use latent_mean, latent_std or log_density"
+        )
+
+    def cdf(self, y: Array, f: Array) -> Array:
+        raise ValueError(f"{type(self).__name__} does not define cdf(y, f), which quantiles and intervals need")
+
+    def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
+        """Of an observation, for a normal f."""
+        low, high = self.bracket(probability, mean, variance)
+        for _ in range(BISECTIONS):
+            middle = self.midpoint(low, high)
+            if not np.any(open_ := (low < middle) & (middle < high)):
+                break
+            f, log_weights = focused(mean, variance, *self.peak(middle))
+            enough = (np.exp(log_weights) * self.cdf(middle, f)).sum(axis=0) >= probability
+            low, high = np.where(open_ & ~enough, middle, low), np.where(open_ & enough, middle, high)
+        return high
+
+    def bracket(self, probability: float, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Values on each side of a quantile, by Chebyshev's inequality."""
+        centre, spread = self.moments(mean, variance)
+        reach = np.sqrt(spread / min(probability, 1 - probability))
+        return centre - reach, centre + reach
+
+    def midpoint(self, low: Array, high: Array) -> Array:
+        return (low + high) / 2
+
+    def impossible(self, y: Array) -> tuple[Mask, str]:
+        """Which values cannot be observed, and what was expected."""
+        return np.zeros(y.shape, dtype=bool), ""
+
+    def latent_guess(self, y: Array) -> Array:
+        """Values with roughly the level and the spread of f, from which a fit takes its starts and units."""
+        started = self.at(**{name: 1.0 for name, value in self.own_parameters().items() if value is None})
+        with np.errstate(all="ignore"):
+            candidates = [np.log(y + 0.5), y, standardised(y)]
+            fits = [np.sum(started.log_density(y, f)) for f in candidates]
+        best = int(np.argmax(np.nan_to_num(fits, nan=-np.inf)))
+        return candidates[best]
+
+    def guess(self, scales: Scales) -> Guesses:
+        """How to search for each parameter."""
+        guesses = {}
+        for name, value in self.own_parameters().items():
+            start = np.ones(()) if value is None else value
+            is_real = self.__dataclass_fields__[name].metadata["domain"] == "real"
+            guesses[name] = Guess(start, 1.0, "real", width=10.0) if is_real else scales.ratio(start, np.inf)
+        return guesses
+
+    def at(self, **values: Any) -> Likelihood:
+        """A copy at trial values, which are not checked against any bounds."""
+        trial = object.__new__(type(self))
+        trial.__dict__.update(self.__dict__, **values)
+        return trial
+
+    def per_output(self, m: int) -> list[Likelihood]:
+        return [self] * m
+
+    def lower(self, scope: Scope) -> list[Lowered]:
+        """For each output. A parameter is one number for all of them, or one for each."""
+        slots = {name: scope.per_output(name, (), (scope.m,)) for name in self.own_parameters()}
+        return [Lowered(self, {name: own[j % len(own)] for name, own in slots.items()}) for j in range(scope.m)]
+
+
+def standardised(values: Array) -> Array:
+    return (values - values.mean()) / (values.std() or 1.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Custom(Likelihood):
+    """A likelihood from a function log_density(y, f) that broadcasts. Its derivatives are taken numerically."""
+
+    function: Callable[[Array, Array], Any]
+
+    def log_density(self, y: Array, f: Array) -> Array:
+        values, shape = np.asarray(self.function(y, f), dtype=np.float64), np.broadcast(y, f).shape
+        if values.shape != shape:
+            raise ValueError(f"the likelihood's log density gave shape {values.shape}; expected {shape}, one per value")
+        return values

@@ -1,0 +1,121 @@
+"""Labels at the door: they become their positions among the classes, and the likelihood remembers the classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgp import tables
+from fastgp.arrays import Array, column_label
+from fastgp.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, PerOutput
+from fastgp.likelihoods.classes import Labels
+from fastgp.tables import Field
+
+MOST_CLASSES = 256
+
+
+def read(argument: str, Y: Any, wanted: Sequence[str] | None = None) -> list[Field]:
+    """The columns of an array or a table."""
+    if (fields := tables.read(argument, Y, wanted, text=True)) is not None:
+        return fields
+    array = np.asanyarray(Y)
+    if array.ndim not in (1, 2) or array.size == 0 or array.dtype.kind not in "fiubT":
+        raise ValueError(f"{argument} has {array.dtype} shaped {array.shape}; expected values shaped (n,) or (n, m)")
+    values, kind = np.asarray(array).reshape(len(array), -1), {"b": "boolean", "T": "category"}.get(array.dtype.kind)
+    missing = np.ma.getmaskarray(array).reshape(values.shape) | (values != values)
+    return [Field(None, column, kind or "number", gaps) for column, gaps in zip(values.T, missing.T, strict=True)]
+
+
+def is_vector(Y: Any) -> bool:
+    if isinstance(Y, np.ndarray) and Y.dtype.names or isinstance(Y, dict) or hasattr(Y, "columns"):
+        return False
+    return np.ndim(Y) == 1
+
+
+def implied(Y: Any) -> Likelihood | None:
+    """Classes for boolean, text or categorical columns. None if all the columns are numbers."""
+    if isinstance(Y, np.ndarray) and Y.dtype.kind in "fiu":
+        return None
+    fields = tables.read("Y", Y, text=True)
+    if fields is None and not _holds_labels(Y):
+        return None
+    are_labels = [field.kind in ("boolean", "category") for field in fields or read("Y", Y)]
+    if not any(are_labels):
+        return None
+    if all(are_labels):
+        return Categorical() if len(are_labels) == 1 else Bernoulli()
+    return PerOutput(tuple(Bernoulli() if flag else Gaussian() for flag in are_labels))
+
+
+def _holds_labels(Y: Any) -> bool:
+    try:
+        return np.asanyarray(Y).dtype.kind in "bT"
+    except ValueError:
+        return False  # ragged, which is explained when Y is read as numbers
+
+
+def _where(argument: str, fields: Sequence[Field], j: int) -> str:
+    named = len(fields) > 1 or fields[j].name is not None
+    return f"column {column_label(j, [field.name for field in fields])} of {argument}" if named else argument
+
+
+def with_classes(likelihood: Likelihood, fields: Sequence[Field], is_implied: bool) -> Likelihood:
+    """The likelihood, knowing the classes of each column of labels."""
+    if isinstance(likelihood, Categorical) and len(fields) > 1:
+        raise ValueError(f"Y has {len(fields)} columns but the categorical likelihood takes one column of labels")
+    parts = [
+        part.replace(classes=_classes(part, fields, j)) if isinstance(part, Labels) and part.classes is None else part
+        for j, part in enumerate(likelihood.per_output(len(fields)))
+    ]
+    if isinstance(first := parts[0], Categorical) and len(first.classes) == 2:
+        return Bernoulli("probit" if is_implied else "logit", first.classes)
+    if isinstance(likelihood, PerOutput) or len({repr(getattr(part, "classes", None)) for part in parts}) > 1:
+        return PerOutput(tuple(parts))
+    return first
+
+
+def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
+    field, where = fields[j], _where("Y", fields, j)
+    if field.kind not in ("number", "boolean", "category"):
+        raise TypeError(f"{where} has {field.kind} values; expected labels that are booleans, text or numbers")
+    classes = sorted(set(field.values[~field.missing].tolist()))
+    if len(classes) < 2:
+        found = f"only one class, {classes[0]!r}" if classes else "no observed label"
+        raise ValueError(f"{where} has {found}; at least two classes are needed")
+    if len(classes) > 2 and isinstance(likelihood, Bernoulli):
+        raise ValueError(
+            f"{where} has {len(classes)} classes ({tables.listed(classes, 5)}) but the Bernoulli likelihood takes two; "
+            "fit that column by itself with likelihood='categorical'"
+        )
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(f"{where} has {len(classes):,} classes; expected at most {MOST_CLASSES}")
+    return classes
+
+
+def encode(argument: str, likelihoods: Sequence[Likelihood], fields: Sequence[Field]) -> Array:
+    """(n, columns): labels as their positions, other values once they are seen to be possible, and NaN for gaps."""
+    if len(fields) != len(likelihoods):
+        raise ValueError(f"{argument} has {len(fields)} columns; expected {len(likelihoods)}")
+    codes = np.full((len(fields[0].values), len(fields)), np.nan)
+    for j, (likelihood, field) in enumerate(zip(likelihoods, fields, strict=True)):
+        rows, where = np.flatnonzero(~field.missing), _where(argument, fields, j)
+        if isinstance(likelihood, Labels):
+            positions = {label: position for position, label in enumerate(likelihood.classes)}
+            codes[rows, j] = [positions.get(label, -1) for label in field.values[rows].tolist()]
+            wrong, expected = codes[rows, j] < 0, f"one of the classes {tables.listed(likelihood.classes)}"
+        elif field.is_text:
+            raise TypeError(f"{where} has text; expected numbers for the likelihood {likelihood!r}")
+        else:
+            codes[:, j] = field.numbers()
+            wrong, expected = likelihood.impossible(codes[rows, j])
+        for row in rows[wrong][:1]:
+            raise ValueError(f"{where} has {field.values[[row]].tolist()[0]!r} at row {row}; expected {expected}")
+    return codes
+
+
+def classes_of(likelihood: Labels) -> np.ndarray:
+    """As an array of their own type."""
+    same_type = len(set(map(type, likelihood.classes))) == 1
+    return np.array(likelihood.classes, dtype=None if same_type else object)
