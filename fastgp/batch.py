@@ -12,7 +12,8 @@ from dataclasses import fields
 from functools import cache, partial
 from typing import Any, Literal, overload
 
-from fastgp.gp import GP, ConvergenceWarning, fit
+from fastgp.fittable import ConvergenceWarning
+from fastgp.gp import GP, fit
 from fastgp.parallel import Item, Result, stream
 from fastgp.posterior import Posterior
 from fastgp.progress import Progress
@@ -127,7 +128,7 @@ def attempt_each(
                 except BrokenExecutor:
                     answer = (
                         position,
-                        MemoryError("it killed its worker process each time, most likely for lack of memory"),
+                        MemoryError("it killed its worker each time, most likely for lack of memory"),
                     )
                 yield answer
 
