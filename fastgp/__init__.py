@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from fastgp import kernels, means, priors, solvers, warps
+from fastgp import kernels, likelihoods, means, priors, solvers, warps
 from fastgp.batch import fit_many
 from fastgp.fittable import ConvergenceWarning
 from fastgp.gp import GP, fit
@@ -34,6 +34,7 @@ __all__ = [
     "from_long",
     "kernels",
     "kron_matvec",
+    "likelihoods",
     "load",
     "means",
     "priors",

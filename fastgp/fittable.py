@@ -39,6 +39,10 @@ class Fittable(Component):
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
         raise NotImplementedError
 
+    def meet(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
+        """The checked data, and the model with whatever they imply."""
+        return self, prepare(X, Y, y_var)
+
     def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
         return Posterior(self, data, report, factorisation)
 
@@ -56,8 +60,8 @@ class Fittable(Component):
         return [(name, describe(value).replace(") + ", ")\n+ ")) for name, value in shown.items() if value is not None]
 
     def _evidence(self, X: Any, Y: Any, y_var: Any, differentiate: bool) -> Evidence:
-        data = prepare(X, Y, y_var)
-        model = bind(self, data)
+        model, data = self.meet(X, Y, y_var)
+        model = bind(model, data)
         if self.warp is None:
             value, gradient = model.evidence(data, differentiate)
             gradient.pop("Y", None)
@@ -69,7 +73,7 @@ class Fittable(Component):
         return value + self.warp.log_jacobian(data.Y), gradient
 
     def log_likelihood(self, X: Any, Y: Any, y_var: Any = None) -> float:
-        """The log marginal likelihood, 2π term included. It is exact unless the solver is named otherwise."""
+        """The log marginal likelihood, 2π term included. For regression under "auto" it is exact."""
         return self._evidence(X, Y, y_var, False)[0]
 
     def log_likelihood_and_gradient(self, X: Any, Y: Any, y_var: Any = None) -> Evidence:
@@ -78,8 +82,8 @@ class Fittable(Component):
 
     def condition(self, X: Any, Y: Any, y_var: Any = None) -> Posterior:
         """The posterior at exactly these parameters."""
-        data = prepare(X, Y, y_var).owned()
-        return bind(self, data).posterior(data).ready()
+        model, data = self.meet(X, Y, y_var)
+        return bind(model, data).posterior(data.owned()).ready()
 
     def fit(
         self,
@@ -103,8 +107,8 @@ class Fittable(Component):
         tolerance  stop when a step promises fewer nats than this.
         progress   whether to show a bar; by default, on long fits in a terminal or a notebook.
         """
-        data = prepare(X, Y, y_var).owned()
-        model = bind(self, data)
+        model, data = self.meet(X, Y, y_var)
+        model, data = bind(model, data), data.owned()
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance)
             fitted = model.learn(data, options) if self.warp is None else learn_warped(model, data, options)

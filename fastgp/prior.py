@@ -9,11 +9,15 @@ import numpy as np
 
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data, distinct_rows
+from fastgp.inference.choice import check_inference, is_inference
+from fastgp.inference.latent import LatentModel, latent_guesses, shared_terms
 from fastgp.kernels import ICM, Kernel
+from fastgp.likelihoods import Categorical, Likelihood
+from fastgp.likelihoods.arguments import settled
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.means import Mean, coefficient_slots, is_shared, ones
 from fastgp.model import Model
-from fastgp.parameters import Component, parameter
+from fastgp.parameters import Component, Parameter, parameter
 from fastgp.program import Layout, Scope
 from fastgp.scales import Guesses, Scales, nested
 
@@ -40,10 +44,28 @@ class Prior(Component):
             raise ValueError(f"noise is {self.noise!r}; expected a variance, one for each output, a matrix or 'full'")
         if not isinstance(self.max_memory, int | float) or not self.max_memory > 0:
             raise ValueError(f"max_memory is {self.max_memory!r}; expected a number of bytes")
+        if self.likelihood is not None:
+            likelihood, noise = settled(self.likelihood, self.arguments()["noise"], is_inference(self.solver))
+            rules = {name: rule for name, rule in self.own_rules.items() if name != "noise"}
+            self.__dict__.update(likelihood=likelihood, noise=noise, _rules=rules)
+            if isinstance(noise, Parameter):
+                rules["noise"], self.__dict__["noise"] = noise, noise.value
+        if self.is_latent:
+            check_inference(self.solver, self.likelihood)
+            if self.warp is not None:
+                raise ValueError(f"warp needs Gaussian regression, but the likelihood is {self.likelihood!r}")
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether Y is seen through a likelihood object, which then holds any noise."""
+        return isinstance(self.likelihood, Likelihood)
+
+    def own_parameters(self) -> dict[str, Any]:
+        return {name: v for name, v in super().own_parameters().items() if name != "noise" or not self.is_latent}
 
     def for_outputs(self: AnyPrior, m: int) -> AnyPrior:
         """The prior as it applies to m outputs: with several, an input kernel means ICM(kernel)."""
-        kernel = self.kernel
+        kernel = None if isinstance(self.likelihood, Categorical) else self.kernel  # classes share the kernel
         return self.replace(kernel=ICM(kernel)) if m > 1 and kernel is not None and not kernel.spans_outputs else self
 
     def lower(self, data: Data) -> tuple[Model, Array]:
@@ -52,19 +74,24 @@ class Prior(Component):
             raise ValueError("kernel is not set; give one, or call fit to choose it")
         parameters = self.for_outputs(data.m).parameters
         scope = Scope(Layout(parameters), data.d, data.m)
-        terms = self.kernel.terms(scope.inside("kernel"))
+        is_shared_by_classes = isinstance(self.likelihood, Categorical) and not self.kernel.spans_outputs
+        own = scope.inside("kernel")
+        terms = shared_terms(self.kernel, own) if is_shared_by_classes else self.kernel.terms(own)
         if bare := set(range(data.m)).difference(*(term.outputs for term in terms)):
             raise ValueError(f"no term of the kernel covers output {min(bare)}; each output needs at least one")
         if isinstance(self.mean, Mean):
             basis, coefficients = self.mean.basis, self.mean.lower(scope.inside("mean"), data.X)
         else:
             basis, coefficients = ones, coefficient_slots(scope, "mean")
+        if self.is_latent:
+            return LatentModel.of(self.likelihood, scope, terms, basis, coefficients), scope.layout.pack(parameters)
         model = Model(scope.layout, terms, _noise_slots(scope), basis, coefficients)
         theta = scope.layout.pack(parameters)
         _refuse_contradictions(theta[model.noise].diagonal(), data)
         return model, theta
 
     def scales(self, data: Data) -> Scales:
+        data = latent_guesses(self.likelihood, data) if self.is_latent else data
         return Scales.of(data, self.mean if self.is_fixed("mean") else None)
 
     def guess(self, scales: Scales) -> Guesses:
@@ -73,6 +100,8 @@ class Prior(Component):
             2 if isinstance(self.noise, str) else int(scales.m > 1) if self.noise is None else np.ndim(self.noise)
         )
         guesses = nested("kernel", self.kernel.guess(scales)) | {"noise": scales.noise(noise_axes)}
+        if self.is_latent:
+            guesses |= nested("likelihood", self.likelihood.guess(scales))
         if isinstance(self.mean, Mean):
             return guesses | nested("mean", self.mean.guess(scales))
         return guesses | {"mean": scales.level(is_shared(self.mean, 0, scales.m))}
