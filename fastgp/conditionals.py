@@ -63,7 +63,8 @@ class Imputation:
                 variance[rows] = _diagonals(covariance)
         else:
             data = factorisation.data
-            mean[self.rows], latent[self.rows] = factorisation.moments(data.X[self.first_row + self.rows])
+            X = data.X[self.first_row + self.rows]
+            mean[self.rows], latent[self.rows] = factorisation.moments_among(X, self.missing[self.rows])
             variance = latent + factorisation.theta[factorisation.model.noise].diagonal()
             variance += 0 if data.y_var is None else data.y_var[self.first_row :]
         missing = self.missing

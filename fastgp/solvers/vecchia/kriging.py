@@ -21,6 +21,7 @@ from fastgp.solvers.vecchia.neighbors import Finder
 PROBES = 128  # cells that show how many neighbours are worth having
 WORTHWHILE = 0.02  # the share of a prediction's variance that twice the neighbours must remove
 MOST_NEIGHBORS = 400
+ISOLATED = 3  # times as many neighbours for a target in a gap, where no near cell screens off those behind it
 
 
 class Errors(NamedTuple):
@@ -76,41 +77,64 @@ class Kriging:
 
     def _blocks(self, count: int, each: int = 1) -> Iterator[slice]:
         """Blocks of items that have `each` targets, with a bar if they take long."""
-        with Progress(None, "predict", "rows", count) as progress:
+        with Progress(None, "predict", "values", each * count) as progress:
             for block in blocks(count, each * (512 + self.count**2 // 16), least=16):
                 yield block
-                progress.step(block.stop - block.start)
+                progress.step(each * (block.stop - block.start))
 
     def _latent(self, X: Array) -> Array:
         """Every output at every row, row by row."""
         m = self.cells.model.m
         return latent_cells(self.cells.model, np.repeat(X, m, axis=0), np.tile(np.arange(m), len(X)))
 
+    @cached_property
+    def _reach(self) -> Array:
+        """For each output, how far a cell's nearest few typically lie."""
+        gaps = self.finder.distances(self.probes, self.count // 4 + 1)
+        each = (gaps[self.probes[:, OUTPUT] == output] for output in range(self.cells.model.m))
+        return np.array([np.median(own) if len(own) else np.inf for own in each])
+
+    def _sets(self, targets: Array) -> Iterator[tuple[Indices, Array]]:
+        """Some of the targets at a time, with their neighbours."""
+        wider, is_isolated = min(ISOLATED * self.count, MOST_NEIGHBORS), np.zeros(len(targets), dtype=bool)
+        if self._count is None and self.count < min(wider, self.cells.count):
+            is_isolated = self.finder.distances(targets, 1) > self._reach[targets[:, OUTPUT].astype(np.intp)]
+        if len(among := np.flatnonzero(~is_isolated)):
+            yield among, self.finder.around(targets[among], self.count)
+        if len(among := np.flatnonzero(is_isolated)):
+            yield among, self.finder.around(targets[among], wider, reaching=True)
+
     def _errors(self, targets: Array) -> tuple[Errors, Array, Array]:
         """The errors as combinations of the data, their values, and their variances."""
-        neighbors = self.finder.around(targets, self.count)
-        weights = np.empty((len(targets), neighbors.shape[1] + 1))
-        return Errors(targets, neighbors, weights), *self.conditioner.condition(targets, neighbors, weights)
+        sets, (values, variances) = list(self._sets(targets)), np.empty((2, len(targets)))
+        width = max(neighbors.shape[1] for _, neighbors in sets)
+        errors = Errors(targets, np.full((len(targets), width), -1, np.intc), np.zeros((len(targets), width + 1)))
+        for among, neighbors in sets:
+            weights, padding = np.empty((len(among), neighbors.shape[1] + 1)), width - neighbors.shape[1]
+            values[among], variances[among] = self.conditioner.condition(targets[among], neighbors, weights)
+            errors.neighbors[among, padding:], errors.weights[among, padding:] = neighbors, weights
+        return errors, values, variances
 
-    def moments(self, X: Array, rows: Indices, outputs: Indices, count: int | None = None) -> tuple[Array, Array]:
+    def moments(self, X: Array, rows: Indices, outputs: Indices) -> tuple[Array, Array]:
         """The latent mean and variance of each output at the row of X beside it."""
         mean, variance = np.empty((2, len(rows)))
         for block in self._blocks(len(rows)):
             targets = latent_cells(self.cells.model, X[rows[block]], outputs[block])
-            neighbors = self.finder.around(targets, count or self.count)
-            mean[block], variance[block] = self.conditioner.condition(targets, neighbors)
+            for among, neighbors in self._sets(targets):
+                mean[block][among], variance[block][among] = self.conditioner.condition(targets[among], neighbors)
         return np.negative(mean, out=mean), variance
 
-    def slopes(self, X: Array) -> Array:
-        """(2, n*, m, d): the derivatives of the mean, less the prior's, and of the variance, at fixed neighbours."""
+    def slopes(self, X: Array) -> tuple[Array, Array]:
+        """Each (n*, m, d): the derivatives of the mean, less the prior's, and of the variance, at fixed neighbours."""
         m, d = self.cells.model.m, X.shape[1]
-        found = np.empty((2, len(X), m, d))
+        found = np.empty((len(X), m, 2, d))
         for block in self._blocks(len(X), m):
             targets = self._latent(X[block])
-            slopes = np.empty((len(targets) // m, m, 2, self.cells.points(targets).shape[1]))
-            self.conditioner.condition(targets, self.finder.around(targets, self.count), slopes=slopes)
-            found[0, block], found[1, block] = -slopes[:, :, 0, :d], slopes[:, :, 1, :d]
-        return found
+            for among, neighbors in self._sets(targets):
+                slopes = np.empty((len(among), 2, self.cells.points(targets).shape[1]))
+                self.conditioner.condition(targets[among], neighbors, slopes=slopes)
+                found[block].reshape(-1, 2, d)[among] = slopes[:, :, :d]
+        return -found[:, :, 0], found[:, :, 1].copy()
 
     def _row_covariances(self, errors: Errors, variances: Array, positions: Array) -> Array:
         """(rows, m, m), where `positions` (rows, m) says which error each cell has, or is −1."""

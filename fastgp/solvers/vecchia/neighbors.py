@@ -130,21 +130,32 @@ class Finder:
                 sets[block] = self.conditioner.choose(targets, self._candidates(targets, count, before), count)
         return sets
 
-    def around(self, targets: Array, count: int) -> Array:
-        """Sets of about `count` for predicting any cells, from all but their own rows."""
-        m, held_out = self.cells.model.m, targets[0, ROW] >= 0
+    def distances(self, targets: Array, rank: int) -> Array:
+        """From each target to the `rank`-th nearest cell of its output, not counting the target itself."""
+        found = self._same_output(targets, {0: rank + int(targets[0, ROW] >= 0)}, None)
+        gaps = self._all.places[found] - self._places(targets)[:, None]
+        return np.sqrt(np.einsum("tkc,tkc->tk", gaps, gaps).max(axis=1, where=found >= 0, initial=0))
+
+    def around(self, targets: Array, count: int, reaching: bool = False) -> Array:
+        """Sets of about `count` for predicting any cells, from all but their own rows. `reaching` adds far cells."""
+        cells, m, held_out = self.cells, self.cells.model.m, int(targets[0, ROW] >= 0)
 
         def without_own_row(sets: Array) -> Array:
-            return np.where(self.cells.rows[sets] == targets[:, ROW, None], -1, sets) if held_out else sets
+            return np.where(cells.rows[sets] == targets[:, ROW, None], -1, sets) if held_out else sets
 
-        if self.is_radial:
+        if count >= cells.count:
+            return without_own_row(np.tile(np.arange(cells.count, dtype=np.intc), (len(targets), 1)))
+        if self.is_radial and not reaching:
             return without_own_row(self._all.nearest(self._places(targets), count + held_out, 0, None))
-        chosen, sets = min(count, INFORMATIVE), []
-        if count >= self.cells.count:
-            return without_own_row(np.tile(np.arange(self.cells.count, dtype=np.intc), (len(targets), 1)))
-        if (rest := count - chosen) > 0:
-            sets.append(self._same_output(targets, {0: count if m == 1 else chosen // 2 + rest // 2}, None))
-            if m > 1:
-                sets.append(self._all.nearest(self._places(targets), chosen + rest // 2, 0, None))
-        sets.append(self.conditioner.choose(targets, without_own_row(self._candidates(targets, chosen, None)), chosen))
+        chosen = 0 if self.is_radial else min(count, INFORMATIVE)
+        sets, rest = [], count - chosen
+        if chosen:
+            sets.append(
+                self.conditioner.choose(targets, without_own_row(self._candidates(targets, chosen, None)), chosen)
+            )
+        if rest:  # which mostly average the noise away
+            far = dict.fromkeys(COARSE_LEVELS if reaching else (), count // 12 + 1)
+            sets.append(self._same_output(targets, {0: count if m == 1 else count // 2} | far, None))
+        if rest and m > 1:
+            sets.append(self._all.nearest(self._places(targets), chosen + rest // 2, 0, None))
         return distinct(without_own_row(np.hstack(sets)))

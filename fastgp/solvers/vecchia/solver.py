@@ -30,7 +30,7 @@ class Vecchia(Solver):
 
     neighbors             how many each value has in the likelihood, at a cost of their cube.
     prediction_neighbors  how many each prediction has. By default twice as many, doubled for as long as that
-                          still narrows the predictions.
+                          still narrows the predictions, and more again in a gap in the data.
     """
 
     neighbors: int = 30
@@ -128,18 +128,18 @@ class VecchiaFactorisation(Approximation):
         return self.moments(X)[0]
 
     def rough_mean(self, X: Array) -> Array:
-        return self._moments(X, None, min(2 * self.plan.neighbors, self.kriging.count))[0]
+        return self._moments(Kriging(self.finder, self.plan.neighbors, self.plan.neighbors), X)[0]
 
     def moments(self, X: Array) -> tuple[Array, Array]:
-        return self._moments(X, None, None)
+        return self._moments(self.kriging, X)
 
     def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
-        return self._moments(X, wanted, None)
+        return self._moments(self.kriging, X, wanted)
 
-    def _moments(self, X: Array, wanted: Mask | None, neighbors: int | None) -> tuple[Array, Array]:
+    def _moments(self, kriging: Kriging, X: Array, wanted: Mask | bool = True) -> tuple[Array, Array]:
         mean, variance = np.zeros((2, len(X), self.model.m))
-        rows, outputs = np.nonzero(np.ones(mean.shape, dtype=bool) if wanted is None else wanted)
-        mean[rows, outputs], variance[rows, outputs] = self.kriging.moments(X, rows, outputs, neighbors)
+        rows, outputs = np.nonzero(np.broadcast_to(wanted, mean.shape))
+        mean[rows, outputs], variance[rows, outputs] = kriging.moments(X, rows, outputs)
         return mean, variance
 
     def output_covariance(self, X: Array) -> Array:
@@ -149,5 +149,4 @@ class VecchiaFactorisation(Approximation):
         return self.kriging.covariance(X, Z)
 
     def input_gradients(self, X: Array) -> tuple[Array, Array]:
-        mean, variance = self.kriging.slopes(X)
-        return mean, variance
+        return self.kriging.slopes(X)
