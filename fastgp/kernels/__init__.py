@@ -15,6 +15,7 @@ from fastgp.kernels.inputs import (
     RationalQuadratic,
 )
 from fastgp.kernels.outputs import ICM, Convolved, Independent, LatentOutputs
+from fastgp.kernels.trend import Trend
 
 __all__ = [
     "ICM",
@@ -35,4 +36,5 @@ __all__ = [
     "Product",
     "RationalQuadratic",
     "Sum",
+    "Trend",
 ]
