@@ -76,7 +76,7 @@ class Model:
             *(np.reshape(term.table, (len(term.outputs), -1)) for term in self.terms if term.table),
         ):
             gradient[slots] = (gradient[slots] + gradient[slots.T]) / 2
-        return self.layout.unpack(self.layout.pull(theta, gradient[None])[0])
+        return self.layout.unpack(self.layout.pull(theta, gradient))
 
     def residuals(self, theta: Array, data: Data) -> Array:
         """Y less its prior mean as (m, n), with zeros in the missing cells."""

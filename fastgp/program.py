@@ -16,7 +16,6 @@ import numpy as np
 from fastgp._native.core import Program
 from fastgp.arrays import Array, Indices
 from fastgp.interpreted import Formula, InterpretedProgram
-from fastgp.linalg import multiply
 
 NO_SLOTS = range(0)
 
@@ -91,8 +90,11 @@ class Derived(Protocol):
 
     def value(self, theta: Array) -> Array: ...
 
-    def pull(self, theta: Array, weights: Array, gradients: Array) -> None:
-        """Add to each row of `gradients` (r, slots) the gradient of that row of `weights` times the value."""
+    def pull(self, theta: Array, weights: Array, gradient: Array) -> None:
+        """Add the gradient of sum(weights * value) to `gradient`."""
+
+    def push(self, theta: Array, directions: Array) -> Array:
+        """The value's change along each of the directions (slots, p), with p as the last axis."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +106,11 @@ class Known:
     def value(self, theta: Array) -> Array:
         return self.numbers
 
-    def pull(self, theta: Array, weights: Array, gradients: Array) -> None:
+    def pull(self, theta: Array, weights: Array, gradient: Array) -> None:
         """No parameter moves them."""
+
+    def push(self, theta: Array, directions: Array) -> Array:
+        return np.zeros((self.numbers.size, directions.shape[1]))
 
 
 class Layout:
@@ -144,18 +149,16 @@ class Layout:
             theta[span(slots)] = derived.value(theta).ravel()
         return theta
 
-    def pull(self, theta: Array, gradients: Array) -> Array:
-        """Carry gradients (r, slots) back from the derived slots to the named ones, in place."""
+    def pull(self, theta: Array, gradient: Array) -> Array:
+        """Carry a gradient back from the derived slots to the named ones, in place."""
         for slots, derived in reversed(self.derived):
-            derived.pull(theta, gradients[:, span(slots)], gradients)
-        return gradients
+            derived.pull(theta, gradient[span(slots)], gradient)
+        return gradient
 
     def push(self, theta: Array, directions: Array) -> Array:
         """Carry directions (slots, p) forward from the named slots to the derived ones, in place."""
         for slots, derived in self.derived:
-            jacobian = np.zeros((len(slots), self.zero))
-            derived.pull(theta, np.eye(len(slots)), jacobian)
-            directions[span(slots)] = multiply(jacobian, directions[: self.zero])
+            directions[span(slots)] = derived.push(theta, directions).reshape(len(slots), -1)
         return directions
 
     def unpack(self, vector: Array) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from fastgp.arrays import Array, evenly_spaced
 from fastgp.data import Data
 
 SIGNAL_SHARE, NOISE_SHARE = 1.0, 0.1  # of an output's variance, at the start
+FINENESS = 0.35  # how far a length scale starts, in logarithms, from the spread of the rows towards their spacing
 NOISE_FLOOR = 1e-8  # of an output's variance; below it the likelihood is mostly rounding error
 
 
@@ -137,8 +138,10 @@ class Scales:
         """Typical distances grow as √d, and so do the start and the prior."""
         spreads = self.spread.x_std[list(columns)]
         unit, constant = self._units(spreads, shared)
-        unit = unit * np.sqrt(np.count_nonzero(spreads) or 1)
-        return Guess(self.stretch * unit, unit, centre=1.0, width=2.0, limits=(-14, 9), held=constant, role="length")
+        varying = int(np.count_nonzero(spreads)) or 1
+        unit = unit * np.sqrt(varying)
+        start = self.stretch * unit * self.spread.data.n ** (-FINENESS / varying)
+        return Guess(start, unit, centre=1.0, width=2.0, limits=(-14, 9), held=constant, role="length")
 
     def slopes(self, columns: Sequence[int], shared: bool) -> Guess:
         """Length scales of a dot product, which sees a column's distance from zero."""

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastgp.arrays import Array, Indices
-from fastgp.linalg import Cholesky, Symmetric
+from fastgp.kernels.outputs import LowRank
+from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.parameters import Fixed, Parameter
-from fastgp.program import Layout
+from fastgp.program import Layout, span
 from fastgp.scales import Guess, Guesses
 
 COUPLING_WIDTH = 2.0  # of the default prior on the entries of T in a covariance T D Tᵀ
@@ -26,6 +27,13 @@ SLOT, IS_LOG, UNIT, ORIGIN, CENTRE, PRECISION, LOWER, UPPER = range(8)
 def _below_diagonal(m: int) -> tuple[Indices, Indices]:
     rows, columns = np.tril_indices(m, -1)
     return rows, columns
+
+
+def _pressure(gradient: Array, std: Array) -> Array:
+    """Twice the part of a standardised covariance's gradient that would have it shrink."""
+    standard = gradient * np.outer(std, std)
+    values, vectors = np.linalg.eigh(standard + standard.T)
+    return (vectors * np.maximum(-values, 0)) @ vectors.T
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,15 @@ class CovarianceBlock:
         by_ST = (weights + weights.T) @ (ST * D)
         return np.concatenate([0.5 * (ST * by_ST).sum(axis=0), (self.std[:, None] * by_ST)[_below_diagonal(len(D))]])
 
+    def bend(self, u: Array, gradient: Array) -> Array:
+        """The curvature that comes from squaring the factor. It alone holds a singular optimum in place."""
+        (ST, D), m = self._factors(u), len(self.std)
+        rows, columns = _below_diagonal(m)
+        moves = np.concatenate([0.5 * ST / self.std[:, None], np.eye(m)[:, rows]], axis=1)
+        column = np.concatenate([np.arange(m), columns])
+        pressure = _pressure(gradient[self.slots].reshape(m, m), self.std)
+        return multiply(moves.T, pressure @ moves) * (column[:, None] == column) * D[column]
+
     def jacobian(self, u: Array) -> Array:
         (ST, D), m = self._factors(u), len(self.std)
         rows, columns = _below_diagonal(m)
@@ -97,6 +114,12 @@ class Coordinates:
         self.slots, self.is_log = table[SLOT].astype(np.intp), table[IS_LOG] > 0
         self.unit, self.origin, self.centre, self.precision, self.lower, self.upper = table[UNIT:]
         self.positions = np.arange(self.size)
+        paths = {slots: path for path, slots in layout.slots.items() if path in self.spans}
+        self.loadings = [
+            (span(table), self.spans[paths[derived.W]], derived.m)
+            for table, derived in layout.derived
+            if isinstance(derived, LowRank) and derived.W in paths
+        ]
 
     def _entries(self, path: str, slots: range, guess: Guess, rule: Parameter) -> Array:
         is_log = guess.form == "positive"
@@ -129,7 +152,7 @@ class Coordinates:
             :, None
         ]
         where = slice(self.size, self.size + table.shape[1])
-        self.blocks.append(CovarianceBlock(slice(slots.start, slots.stop), where, np.sqrt(guess.unit)))
+        self.blocks.append(CovarianceBlock(span(slots), where, np.sqrt(guess.unit)))
         return table
 
     def _values(self, u: Array) -> Array:
@@ -155,8 +178,7 @@ class Coordinates:
         return np.minimum(np.maximum(u, self.lower), self.upper)
 
     def pull(self, u: Array, theta: Array, gradient: Array) -> Array:
-        """A gradient in θ as one in u."""
-        self.layout.pull(theta, gradient[None])
+        """A gradient in the named slots of θ as one in u."""
         pulled = gradient[self.slots] * np.where(self.is_log, theta[self.slots], self.unit)
         for block in self.blocks:
             pulled[block.where] = block.pull(u, gradient)
@@ -169,6 +191,16 @@ class Coordinates:
         for block in self.blocks:
             jacobian[block.slots, block.where] = block.jacobian(u)
         return self.layout.push(theta, jacobian)
+
+    def bend(self, u: Array, gradient: Array) -> Array:
+        """What squaring each factor of a covariance adds to the curvature, given the gradient in θ."""
+        total = np.zeros((self.size, self.size))
+        for block in self.blocks:
+            total[block.where, block.where] = block.bend(u, gradient)
+        for table, where, m in self.loadings:
+            std = self.unit[where].reshape(m, -1)
+            total[where, where] = np.kron(_pressure(gradient[table].reshape(m, m), std[:, 0]), np.eye(std.shape[1]))
+        return total
 
     def penalty(self, u: Array) -> tuple[float, Array, Array]:
         """Minus the log prior, its gradient, and the diagonal of its Hessian."""

@@ -41,7 +41,7 @@ class Point:
         self._evaluation: Evaluation | None = evaluation
         penalty, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
         self.value = penalty - evaluation.log_likelihood
-        self._gradient: Array | None = None
+        self._in_theta: Array | None = None
         self._curvature: Array | None = None
 
     @property
@@ -53,17 +53,22 @@ class Point:
         """Free the factorisation. It is made again if it is needed after all."""
         self._evaluation = None
 
+    def _gradient_in_theta(self) -> Array:
+        if self._in_theta is None:
+            self._in_theta = self.objective.coordinates.layout.pull(self.theta, self.evaluation.gradient())
+        return self._in_theta
+
     def gradient(self) -> Array:
         """In the free coordinates."""
-        if self._gradient is None:
-            pulled = self.objective.coordinates.pull(self.u, self.theta, self.evaluation.gradient())
-            self._gradient = (self._prior_slope - pulled)[self.objective.free]
-        return self._gradient
+        pulled = self.objective.coordinates.pull(self.u, self.theta, self._gradient_in_theta())
+        return (self._prior_slope - pulled)[self.objective.free]
 
     def curvature(self) -> Array:
         if self._curvature is None:
-            free, directions = self.objective.free, self.objective.coordinates.directions(self.u, self.theta)
-            self._curvature = self.evaluation.curvature(directions[:, free])
+            coordinates, free = self.objective.coordinates, self.objective.free
+            self._curvature = self.evaluation.curvature(coordinates.directions(self.u, self.theta)[:, free])
+            if coordinates.blocks or coordinates.loadings:
+                self._curvature += coordinates.bend(self.u, self._gradient_in_theta())[free][:, free]
             np.einsum("ii->i", self._curvature)[:] += self._prior_bend[free]
         return self._curvature
 

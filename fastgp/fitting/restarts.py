@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, evenly_spaced
+from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data import Data
 from fastgp.fitting.coordinates import Coordinates
 from fastgp.linalg import sqdist
@@ -15,7 +16,8 @@ from fastgp.scales import Spread
 from fastgp.solvers.protocol import Factorisation
 
 PROBED_ROWS, MOST_CANDIDATE_NEIGHBOURS = 250, 20_000
-SUSPICIOUS_SCORE = 2.5  # standard errors of the correlation between neighbours' residuals
+MOST_PROBED_VALUES = 1_000_000
+SUSPICIOUS = 2.5  # standard errors of the correlation between neighbours' residuals
 ALL_NOISE_SHARE = 0.7  # of every output's variance
 
 
@@ -48,31 +50,28 @@ def drawn_starts(
     return [coordinates.clipped(DISTRIBUTIONS[name](draw, coordinates, start, spread)) for _ in range(count)]
 
 
-class Neighbours:
-    """Some rows, and the nearest other place to each, with every column scaled to one standard deviation."""
-
-    def __init__(self, spread: Spread) -> None:
-        data = spread.data
-        probed, others = evenly_spaced(data.n, PROBED_ROWS), evenly_spaced(data.n, MOST_CANDIDATE_NEIGHBOURS)
-        scale = np.where(spread.x_std > 0, spread.x_std, 1.0) * np.sqrt(np.count_nonzero(spread.x_std) or 1)
-        distances = sqdist(data.X[probed], data.X[others], scale)
-        distances[distances == 0] = np.inf
-        self.rows, self.nearest = probed, others[distances.argmin(axis=1)]
-        self.gaps = distances[np.arange(len(probed)), distances.argmin(axis=1)]
-
-    def spacing(self) -> float:
-        """In the coordinate of a length scale."""
-        return 0.5 * float(np.log(np.median(self.gaps)))
-
-    def correlation_score(self, residuals: Array) -> float:
-        """Of residuals (m, n), in standard errors, for the output where it is highest."""
-        products = residuals[:, self.rows] * residuals[:, self.nearest]
-        return float((products.sum(axis=1) / np.sqrt(np.einsum("jb,jb->j", products, products) + 1e-300)).max())
+def _agreement(products: Array) -> Array:
+    """The mean of neighbours' products along the last axis, in standard errors."""
+    return products.sum(axis=-1) / np.sqrt(np.einsum("...b,...b->...", products, products) + 1e-300)
 
 
-def is_all_noise(factorisation: Factorisation, data: Data, spread: Spread) -> bool:
-    noise = factorisation.theta[factorisation.model.noise].diagonal()
-    return bool((noise > ALL_NOISE_SHARE * spread.y_variance).all() and spread.y_variance.any())
+def _among_nearest(alpha: Array, spread: Spread) -> tuple[float, float]:
+    """How well α agrees between nearest rows, and their typical distance as the coordinate of a length scale."""
+    data = spread.data
+    probed, others = evenly_spaced(data.n, PROBED_ROWS), evenly_spaced(data.n, MOST_CANDIDATE_NEIGHBOURS)
+    scale = np.where(spread.x_std > 0, spread.x_std, 1.0) * np.sqrt(np.count_nonzero(spread.x_std))
+    distances = sqdist(data.X[probed], data.X[others], scale)
+    distances[distances == 0] = np.inf
+    nearest = distances.argmin(axis=1)
+    gaps = np.sort(distances[np.arange(len(probed)), nearest])
+    return float(_agreement(alpha[:, probed] * alpha[:, others[nearest]]).max()), 0.5 * math.log(gaps[len(gaps) // 2])
+
+
+def _along_columns(alpha: Array, data: Data) -> Array:
+    """For each column, how well α agrees between rows that are next to each other in it."""
+    rows = evenly_spaced(data.n, max(PROBED_ROWS, MOST_PROBED_VALUES // (data.d * data.m)))
+    ordered = alpha[:, rows[data.X[rows].T.argsort(axis=1)]]
+    return _agreement(ordered[:, :, 1:] * ordered[:, :, :-1]).max(axis=0)
 
 
 def rescues(factorisation: Factorisation, coordinates: Coordinates, start: Array, spread: Spread) -> Iterator[Array]:
@@ -81,17 +80,22 @@ def rescues(factorisation: Factorisation, coordinates: Coordinates, start: Array
     When a fit explains the data, neighbours' values of α are uncorrelated, or negatively so. When it calls
     structure noise, or its length scales have collapsed, that structure is left in α and neighbours agree.
     """
-    lengths, noises = coordinates.with_role("length"), coordinates.with_role("noise")
+    data, lengths = spread.data, coordinates.with_role("length")
     if not len(lengths) or not spread.x_std.any():
         return
-    neighbours = Neighbours(spread)
-    is_left_over = neighbours.correlation_score(factorisation.alpha) > SUSPICIOUS_SCORE
-    if not is_left_over and not is_all_noise(factorisation, spread.data, spread):
-        return
-    short = min(neighbours.spacing() + 0.7, -0.7)
-    for shift in [short, short / 2] if short < -2 else [short]:
+
+    def shortened(which: Indices, shift: float) -> Array:
         u = start.copy()
-        u[lengths] += shift
-        u[noises] -= 1.5
-        yield coordinates.clipped(u)
-    yield start
+        u[which] += shift
+        u[coordinates.with_role("noise")] -= 1.5
+        return coordinates.clipped(u)
+
+    agreement, spacing = _among_nearest(factorisation.alpha, spread)
+    noise = factorisation.theta[factorisation.model.noise].diagonal()
+    if agreement > SUSPICIOUS or (noise > ALL_NOISE_SHARE * spread.y_variance).all() and spread.y_variance.any():
+        short = min(spacing + 0.7 - float(start[lengths].max()), -0.7)
+        yield from (shortened(lengths, shift) for shift in ([short, short / 2] if short < -2 else [short]))
+        yield start
+    if len(lengths) == data.d > 1 and (by_column := _along_columns(factorisation.alpha, data)).max() > SUSPICIOUS + 1:
+        culprit = lengths[[by_column.argmax()]]
+        yield shortened(culprit, min(math.log(30 / data.n / math.sqrt(data.d)) - float(start[culprit[0]]), -1.0))

@@ -12,7 +12,7 @@ from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
 from fastgp.linalg import Cholesky, Symmetric
 
-SMALLEST_RADIUS = 1e-5
+FIRST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-5
 LONGEST_MOVE = 3.0  # of any one coordinate in one step
 SECANT_GAIN = 10.0  # nats; after a step that gains less, the optimum is near enough for secants to be trusted
 SECANTS = 4
@@ -80,7 +80,7 @@ def minimise(
     objective = point.objective
     free, lower, upper = objective.free, objective.coordinates.lower, objective.coordinates.upper
     gradient, curvature = point.gradient(), point.curvature()
-    radius = math.sqrt(len(gradient))
+    radius = min(math.sqrt(len(gradient)), FIRST_RADIUS)
     secants: deque[tuple[Array, Array]] = deque(maxlen=SECANTS)
     for _ in range(most_steps):
         if not math.isfinite(gradient.sum() + curvature.sum()):

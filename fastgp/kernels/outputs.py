@@ -11,7 +11,7 @@ import numpy as np
 from fastgp.arrays import Array
 from fastgp.kernels.base import Combination, Kernel, as_positions, require_input_kernel, resolve_positions
 from fastgp.kernels.inputs import Matern52
-from fastgp.linalg import sqdist
+from fastgp.linalg import along, sqdist
 from fastgp.parameters import parameter
 from fastgp.program import Factor, Known, Scope, Term, span
 from fastgp.scales import Guess, Guesses, Scales, nested
@@ -44,11 +44,17 @@ class LowRank:
         W = theta[span(self.W)].reshape(self.m, -1)
         return W @ W.T + np.diag(np.broadcast_to(theta[span(self.kappa)], self.m))
 
-    def pull(self, theta: Array, weights: Array, gradients: Array) -> None:
-        pulls = weights.reshape(-1, self.m, self.m)
-        W, diagonals = theta[span(self.W)].reshape(self.m, -1), np.einsum("rii->ri", pulls)
-        gradients[:, span(self.W)] += ((pulls + pulls.transpose(0, 2, 1)) @ W).reshape(len(pulls), -1)
-        gradients[:, span(self.kappa)] += diagonals if len(self.kappa) > 1 else diagonals.sum(axis=1, keepdims=True)
+    def pull(self, theta: Array, weights: Array, gradient: Array) -> None:
+        pulls = weights.reshape(self.m, self.m)
+        gradient[span(self.W)] += ((pulls + pulls.T) @ theta[span(self.W)].reshape(self.m, -1)).ravel()
+        gradient[span(self.kappa)] += pulls.diagonal() if len(self.kappa) > 1 else pulls.trace()
+
+    def push(self, theta: Array, directions: Array) -> Array:
+        W, moves = theta[span(self.W)].reshape(self.m, -1), directions[span(self.W)]
+        half = along(W, moves.reshape(*W.shape, -1))
+        changes = half + half.transpose(1, 0, 2)
+        np.einsum("iip->ip", changes)[:] += directions[span(self.kappa)]
+        return changes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,8 +172,11 @@ class Repeated:
     def value(self, theta: Array) -> Array:
         return theta[self.sources]
 
-    def pull(self, theta: Array, weights: Array, gradients: Array) -> None:
-        np.add.at(gradients.T, self.sources, weights.T)
+    def pull(self, theta: Array, weights: Array, gradient: Array) -> None:
+        np.add.at(gradient, self.sources, weights.copy())
+
+    def push(self, theta: Array, directions: Array) -> Array:
+        return directions[self.sources]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,13 +233,19 @@ class Nearness:
         std = np.broadcast_to(np.sqrt(theta[span(self.variance)]), self.m)
         return np.outer(std, std) * np.exp(-0.5 * sqdist(theta[span(self.positions)].reshape(self.m, -1)))
 
-    def pull(self, theta: Array, weights: Array, gradients: Array) -> None:
-        H, pulls = theta[span(self.positions)].reshape(self.m, -1), weights.reshape(-1, self.m, self.m)
-        pulls = (pulls + pulls.transpose(0, 2, 1)) * self.value(theta)
-        totals = pulls.sum(axis=2)
-        gradients[:, span(self.positions)] += (pulls @ H - totals[:, :, None] * H).reshape(len(pulls), -1)
-        by_variance = totals if len(self.variance) > 1 else totals.sum(axis=1, keepdims=True)
-        gradients[:, span(self.variance)] += by_variance / (2 * theta[span(self.variance)])
+    def pull(self, theta: Array, weights: Array, gradient: Array) -> None:
+        H, pulls = theta[span(self.positions)].reshape(self.m, -1), weights.reshape(self.m, self.m)
+        pulls = (pulls + pulls.T) * self.value(theta)
+        totals = pulls.sum(axis=1)
+        gradient[span(self.positions)] += (pulls @ H - totals[:, None] * H).ravel()
+        by_variance = totals if len(self.variance) > 1 else totals.sum()
+        gradient[span(self.variance)] += by_variance / (2 * theta[span(self.variance)])
+
+    def push(self, theta: Array, directions: Array) -> Array:
+        H = theta[span(self.positions)].reshape(self.m, -1)
+        half = (H - H[:, None]) @ directions[span(self.positions)].reshape(*H.shape, -1)
+        half += (directions[span(self.variance)] / (2 * theta[span(self.variance), None]))[:, None]
+        return (half + half.transpose(1, 0, 2)) * self.value(theta)[:, :, None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
