@@ -57,14 +57,14 @@ static vec *prepare_stages(const Program *program, void *scratch) {
 
 /* ---- Factors that sum a term per column and apply a profile ---- */
 
-/* `setting` is the norm's order, or the reciprocal of the period. */
+/* `setting` is the norm's order, the reciprocal of the period, or a dot product's origin. */
 INLINE vec term(Kind kind, vec x, vec z, double setting) {
     vec gap = x - z;
     switch (kind) {
     case POWER_NORM: return setting == 1 ? vabs(gap) : vpow(vabs(gap), setting);
     case PERIODIC: gap = 2 * vsinpi(gap * setting); return gap * gap;
     case HAMMING: return where(x != z, splat(1));
-    case DOT: return x * z;
+    case DOT: return (x - setting) * (z - setting);
     default: return gap * gap;
     }
 }
@@ -75,12 +75,13 @@ INLINE vec term_slope(Kind kind, vec x, vec z, double setting) {
     case POWER_NORM: return where(x != z, setting * term(kind, x, z, setting) / (x - z));
     case PERIODIC: return 4 * PI * setting * vsinpi((x - z) * (2 * setting));
     case HAMMING: return splat(0);
-    case DOT: return z;
+    case DOT: return z - setting;
     default: return 2 * (x - z);
     }
 }
 
 INLINE double term_setting(Kind kind, const Program *program, const Factor *f, int c) {
+    if (kind == DOT) return f->extra < 0 ? 0 : program->values[f->extra + c * f->extra_step];
     return kind == PERIODIC ? 1 / program->values[f->extra + c * f->extra_step] : f->order;
 }
 
