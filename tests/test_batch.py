@@ -1,6 +1,7 @@
 import os
 import pickle
 import warnings
+from functools import partial
 
 import joblib
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import fastgp
-from fastgp.batch import fit_many
+from fastgp import fit_many
+from fastgp.fitting import trust_region
 from fastgp.kernels import SE
 
 
@@ -94,6 +96,20 @@ def test_mistakes_in_the_call_are_raised_whatever_on_error_is():
         fit_many([], on_error="skip")
     with pytest.raises(ValueError, match="n_jobs is 0"):
         fit_many([], n_jobs=0)
+
+
+def test_classifiers_and_warps_come_back_whole():
+    ((X, y),) = simulate(1)
+    for Y, options in (np.where(y > 0.8, "high", "low"), {}), (np.exp(y), {"warp": "log"}):
+        for posterior in fit_many([(X, Y)] * 2, 2, **options) + fit_many([(X, Y)], 1, **options):
+            np.testing.assert_allclose(posterior.mean(X), fastgp.fit(X, Y, **options).mean(X), rtol=1e-4)
+
+
+def test_fits_that_stop_short_give_one_warning(monkeypatch):
+    monkeypatch.setattr(trust_region, "minimise", partial(trust_region.minimise, most_steps=1))
+    with pytest.warns(fastgp.ConvergenceWarning, match="3 of 3 fits") as caught:
+        fit_many(simulate(3), n_jobs=1)
+    assert len(caught) == 1
 
 
 def test_no_data_sets():

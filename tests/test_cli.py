@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import fastgp
+from fastgp import load
 from fastgp.cli.main import main
 from fastgp.cli.models import INDEX
-from fastgp.storage import load
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -284,6 +284,47 @@ def test_model_options_reach_the_fit(run):
     assert load("model").log_likelihood == pytest.approx(direct.log_likelihood)
     run("fit t.csv --outputs a --inputs day --variances x -o model")
     np.testing.assert_array_equal(load("model").data.y_var[:, 0], X)
+
+
+@pytest.mark.parametrize("names", [["=low", "mid", "high"], ["no", "yes"], [0, 1]])
+def test_classes(run, names):
+    labels = np.array(names)[(X * len(names) / 3).astype(int)]
+    write("t.csv", "x,c\n" + "".join(f"{x},{label}\n" for x, label in zip(X, labels, strict=True)) + "1.0,NA\n")
+    facts = json.loads(run("fit t.csv --outputs c -o model --json" + " --likelihood bernoulli" * (names == [0, 1])))
+    assert facts["classes"] == {"c": sorted(map(str, names))}
+    assert facts["leave_one_out"]["c"]["count"] == ROWS and facts["leave_one_out"]["c"]["accuracy"] > 0.8
+    run("predict model t.csv -o out.csv")
+    found, prediction = read("out.csv"), load("model").predict(X)
+    predicted = prediction.label.ravel().astype(labels.dtype)
+    assert found["c_label"][:-1].tolist() == [str(label).replace("=", "'=") for label in predicted]
+    last = found[f"c_probability_{max(names)}"][:-1].astype(float)
+    np.testing.assert_allclose(last, prediction.probabilities.reshape(ROWS, -1)[:, -1], rtol=1e-9)
+    scores = {"count": ROWS, "accuracy": np.mean(predicted == labels)}
+    scores["log_loss"] = -prediction.log_density(labels).mean()
+    assert json.loads(run("evaluate model t.csv --json"))["c"] == pytest.approx(scores)
+
+
+def test_outputs_and_groups_may_differ_in_their_classes(run):
+    rows = [f"{site},{x},{site if x > 1.5 else 'low'},{x > 1}\n" for site, x in zip(SITES, X, strict=True)]
+    write("t.csv", "site,x,c,d\n" + "".join(rows).replace("NA", "south"))
+    run("fit t.csv --outputs c,d --by site --jobs 1 -o models")
+    run("predict models t.csv -o out.csv")
+    found = read("out.csv")
+    assert np.mean(found["c_label"] == found["c"]) > 0.9 and np.mean(found["d_label"] == found["d"]) > 0.9
+    assert not found["c_probability_north"][SITES != "north"].astype(float).any()
+
+
+@pytest.mark.parametrize("option", ["warp=log", "likelihood=poisson", "likelihood=student_t", "solver=vecchia"])
+def test_every_command_takes_every_kind_of_model(run, option):
+    counts = np.round(np.exp(A + 2))
+    write("t.csv", "x,y\n" + "".join(f"{x},{count}\n" for x, count in zip(X, counts, strict=True)) + "1.0,\n")
+    assert json.loads(run(f"fit t.csv --outputs y --{option} -o model --json"))["leave_one_out"]["y"]["count"] == ROWS
+    direct = fastgp.fit(np.append(X, 1.0), np.append(counts, np.nan), **dict([option.split("=")]))
+    run("predict model t.csv -o out.csv --interval 0.8")
+    np.testing.assert_allclose(read("out.csv")["y_high"][:-1].astype(float), direct.predict(X).interval(0.8)[1])
+    run(f"impute t.csv --outputs y --{option} -o out.csv")
+    assert float(read("out.csv")["y"][-1]) == pytest.approx(direct.impute().mean[-1])
+    assert json.loads(run("evaluate model t.csv --json"))["y"]["coverage_95"] > 0.8
 
 
 def test_each_row_is_predicted_by_the_model_of_its_group(run):

@@ -100,6 +100,29 @@ def test_a_large_prediction_equals_the_local_one(client, on_dask, rng):
     np.testing.assert_allclose([mean, prediction.mean, prediction.std], [expected.mean, expected.mean, expected.std])
 
 
+# The inducing-point optimum is so flat that a change in the last bit of y moves it by 1e-4.
+@pytest.mark.parametrize(("solver", "rtol"), [(fastgp.solvers.Vecchia(10), 1e-7), (fastgp.solvers.Inducing(30), 1e-2)])
+def test_one_large_fit_equals_the_local_one_though_a_worker_is_killed(client, on_dask, monkeypatch, solver, rtol):
+    ((X, y),), kernel = simulate(1, rows=7000), fastgp.kernels.Matern52()
+    expected = fastgp.fit(X, y, kernel=kernel, solver=solver)
+    steps, local_map, workers = [], Resident.map, set(client.nthreads())
+
+    def map_with_a_death(resident, *arguments):
+        if resident._client is not None:
+            steps.append(len(pickle.dumps(arguments)))
+            if len(steps) == 2:
+                kill_a_worker(client)
+        return local_map(resident, *arguments)
+
+    monkeypatch.setattr(Resident, "map", map_with_a_death)
+    with on_dask():
+        posterior = fastgp.fit(X, y, kernel=kernel, solver=solver)
+    assert not workers <= set(client.nthreads())
+    assert max(steps) < y.nbytes / 2
+    for path, value in expected.gp.parameters.items():
+        np.testing.assert_allclose(posterior.gp.parameters[path], value, rtol=rtol)
+
+
 def test_resident_pieces_outlive_a_worker_and_go_with_their_owner(client, on_dask):
     def held():
         return [key for key in client.who_has() if key.startswith("_keep")]

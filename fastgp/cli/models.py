@@ -48,7 +48,12 @@ class Roles:
 def classes_of(posterior: Posterior) -> dict[str, list[object]]:
     """Each output's classes; nothing for a regression."""
     classes = getattr(posterior, "classes", None)
-    return {} if classes is None else dict.fromkeys(posterior.data.output_names, classes.tolist())
+    if classes is None:
+        return {}
+    each = classes if isinstance(classes, list) else [classes] * posterior.data.m
+    if any(own is None for own in each):
+        raise ValueError("the model's outputs mix classes and numbers, which only the Python interface handles")
+    return {name: own.tolist() for name, own in zip(posterior.data.output_names, each, strict=True)}
 
 
 def class_name(value: object) -> str:
