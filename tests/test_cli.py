@@ -205,6 +205,18 @@ def test_parquet_keeps_its_types_and_its_text_stays_text_in_csv(run, expected):
     assert read("out.csv")["id"][:4].tolist() == ["'=SUM(A1)", "-5", "-", "'@home"]
 
 
+def test_a_model_from_python_reads_booleans_and_a_table_without_rows(run):
+    posterior = fastgp.fit({"x": X, "flag": SITES == "NA"}, A)
+    posterior.save("model")
+    write("new.csv", "flag,x\nTRUE,1\nfalse,1\n")
+    run("predict model new.csv -o out.csv")
+    np.testing.assert_allclose(read("out.csv")["y_mean"].astype(float), posterior.mean([[1, 1], [1, 0]]))
+    write("new.csv", "flag,x")
+    run("predict model new.csv -o out.csv")
+    assert Path("out.csv").read_text() == "flag,x,y_mean,y_std\n"
+    assert "expected CSV" in run("predict model new.csv -o out.xlsx", 1)
+
+
 def test_time_zones_are_converted_and_never_assumed(run):
     write("t.csv", "t,y\n" + "".join(f"2024-03-01T{hour:02d}:00:00Z,{np.sin(hour / 3)}\n" for hour in range(20)))
     run("fit t.csv --outputs y -o model")
@@ -387,6 +399,11 @@ def test_help(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([*command.split(), "--help"])
     assert f"usage: fastgp {command}" in capsys.readouterr().out
+
+
+def test_bench_prints_the_comparison(run, monkeypatch):
+    monkeypatch.setattr("fastgp.benchmark._pairs", lambda: [fastgp.benchmark._likelihoods(20, 2, 2)])
+    assert "| Likelihood and gradient, n 20" in run("bench")
 
 
 def test_a_mistake_in_the_arguments_is_one_line(capsys):

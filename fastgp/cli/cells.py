@@ -19,6 +19,7 @@ MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 LIKE_NUMBER = r"^[-+−<>~(\p{Sc} ]*[.,]?\p{Nd}"
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 LIKE_DATE = rf"(?i)^\d{{1,4}}[-/.]\d\d?[-/.](\d\d?|\d{{4}})($|[T ])|^(\d\d?[- ])?{MONTH}[-. ]+\d|^\d{{4}}-\d\d$"
+BOOLEAN = "(?i)^(true|false)$"
 TOTAL = r"(?i)^\s*((grand )?totals?|sum|average):?\s*$"
 WITH_ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
 
@@ -87,6 +88,8 @@ def numbers(rows: Rows, name: str) -> Array:
         values = column.cast(pa.float64(), safe=False).to_numpy()
     else:
         text, mark = _text(rows, name), rows.source.decimal
+        if _matches(text.drop_null()[:1], BOOLEAN) and _matches(text, BOOLEAN) == len(text) - text.null_count:
+            return pc.equal(pc.utf8_lower(text), "true").cast(pa.float64()).to_numpy()  # as a data frame's fit has it
         if mark == ",":  # a point may separate thousands here, so it must not pass
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
         other = "," if mark == "." else "."

@@ -13,7 +13,7 @@ from fastgp.cli import cells
 from fastgp.cli.console import report
 from fastgp.cli.models import check_destination
 from fastgp.cli.predict import wide
-from fastgp.cli.reading import is_parquet
+from fastgp.cli.reading import is_parquet, refuse_other_formats
 from fastgp.cli.training import read_training
 from fastgp.cli.writing import as_text, extended, write_table
 from fastgp.gp import fit
@@ -21,6 +21,7 @@ from fastgp.gp import fit
 
 def run(given: Namespace) -> int:
     check_destination(given.out, given.table)
+    refuse_other_formats(given.out)
     training = read_training(given)
     rows, source, outputs = training.rows, training.rows.source, training.roles.outputs
     if training.roles.classes:

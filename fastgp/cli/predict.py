@@ -14,7 +14,7 @@ from fastgp.arrays import Array, Indices
 from fastgp.cli import cells
 from fastgp.cli.console import note, report
 from fastgp.cli.models import Models, Roles, check_destination, class_name, classes_of
-from fastgp.cli.reading import Rows, open_table
+from fastgp.cli.reading import Rows, open_table, refuse_other_formats
 from fastgp.cli.writing import extended, write_table
 from fastgp.posterior import Posterior
 from fastgp.progress import Progress
@@ -22,6 +22,7 @@ from fastgp.progress import Progress
 
 def run(given: Namespace) -> int:
     check_destination(given.out, given.model, given.table)
+    refuse_other_formats(given.out)
     models = Models(given.model)
     if models.roles.classes and (given.interval or given.mean_only):
         raise ValueError(f"--interval and --mean-only are for numbers, but {given.model} predicts classes")

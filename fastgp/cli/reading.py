@@ -112,11 +112,15 @@ def compression(path: Path) -> str | None:
     return "gzip" if path.suffix.lower() == ".gz" else None
 
 
+def refuse_other_formats(path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst"):
+        raise ValueError(f"{path} is named as a {path.suffix} file; expected CSV (.csv, .tsv, .csv.gz) or .parquet")
+
+
 def open_table(path: Path, wanted: Sequence[str], dialect: Dialect) -> Source:
     if not path.is_file():
         raise ValueError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise ValueError(f"{path} is a workbook; save its sheet as CSV")
+    refuse_other_formats(path)
     try:
         source = ParquetSource(path, dialect) if is_parquet(path) else CsvSource(path, dialect, wanted)
     except UnicodeError:
@@ -164,6 +168,7 @@ class CsvSource(Source):
             raise ValueError(f"{path} is empty")
         self.has_byte_order_mark, head[0] = head[0].startswith("\ufeff"), head[0].removeprefix("\ufeff")
         self.delimiter, self._header_lines, header = _find_header(head, wanted)
+        self._is_header_only = self._header_lines == len(head) < HEAD_LINES
         self.schema = pa.schema([(name, pa.string()) for name in header])
         if dialect.decimal is None and self.delimiter != ",":
             records = csv.reader(head[self._header_lines :], delimiter=self.delimiter)
@@ -174,6 +179,8 @@ class CsvSource(Source):
         return pa.input_stream(str(self.path), compression(self.path))
 
     def batches(self) -> Iterator[Rows]:
+        if self._is_header_only:  # PyArrow cannot skip a last line that has no line end
+            return
         first = self._header_lines + 1
         ragged: list[Any] = []
 
