@@ -106,7 +106,7 @@ class OnCells(Approximation):
         Factorisation.__init__(self, plan, theta)
         self.cells, self.observations = plan.cells, Observations(plan.model, theta, plan.data.Y)
         self.level = self.cells.gather(self.model.prior_mean(theta, self.data.X).T)
-        self.prior_variance = self.cells.gather(self.model.prior_variance(theta, self.data.X).T)
+        self.prior_variance: Array = self.cells.gather(self.model.prior_variance(theta, self.data.X).T)
         self.floor: Array = WEAKEST_SITE / np.maximum(self.prior_variance, 1e-200)
 
     @cached_property

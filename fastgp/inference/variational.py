@@ -22,10 +22,13 @@ from fastgp.inference.softmax import require_independent_classes
 from fastgp.inference.whitened import Belief, Whitened, families
 from fastgp.linalg import NotPositiveDefinite, multiply
 from fastgp.prediction import add_to_diagonals
+from fastgp.program import Term
+from fastgp.solvers.inducing.selection import pivots
 from fastgp.solvers.protocol import paired_products
 
 KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
-CANDIDATE_ROWS = 8192
+CANDIDATES_PER_POINT = 16
+UNEXPLAINED = 1e-6  # the share of the prior variance at which no more points are chosen
 FINAL_TOLERANCE, SEARCH_TOLERANCE = 1e-12, 1e-7  # nats for each observed value
 MANY_ROWS = 20_000  # past them, the final tolerance is the search's
 MINIBATCH_STEP = 0.7
@@ -43,6 +46,7 @@ class VariationalPlan(SitePlan):
         self.families = families(model)
         self.Z = None if isinstance(points, int) else points
         self.most_points = count = min(points, data.n) if isinstance(points, int) else len(points)
+        self.chooses = self.Z is None and count < data.n and all(term.is_separable for term in model.terms)
         linked = [len(family.outputs) // family.members for family in self.families]
         features = sum(count * size**2 for size in linked)
         grams = sum(family.members * (count * size) ** 2 for family, size in zip(self.families, linked, strict=True))
@@ -65,10 +69,16 @@ class VariationalPlan(SitePlan):
     def inducing_points(self, theta: Array) -> Array:
         """Chosen at the first θ that asks, and then kept."""
         if self.Z is None:
-            X = self.data.X[evenly_spaced(self.data.n, max(CANDIDATE_ROWS, self.most_points))]
+            X = self.data.X[evenly_spaced(self.data.n, CANDIDATES_PER_POINT * self.most_points)]
             X = X[np.sort(distinct_rows(X)[0])]
-            self.Z = X[evenly_spaced(len(X), self.most_points)]
+            self.Z = self._pivots(theta, X) if self.chooses else X[evenly_spaced(len(X), self.most_points)]
         return self.Z
+
+    def _pivots(self, theta: Array, X: Array) -> Array:
+        """For the sum of the terms' input kernels, since all outputs share the points."""
+        terms = [Term((0,), range(0), term.products) for term in self.model.terms]
+        inputs = replace(self.model, terms=terms, noise=self.model.noise[:1, :1])
+        return pivots(inputs, theta, X, inputs.program.diagonal(theta, X) + 1e-300, self.most_points, UNEXPLAINED)
 
     def factor(self, theta: Array) -> Sparse:
         return Sparse(self, theta).optimised()
@@ -266,12 +276,20 @@ class Sparse(Approximation):
                 total += 0.5 * multiply(errors.T, errors)
         return total
 
-    @cached_property
+    @property
     def alpha(self) -> Array:  # type: ignore[override]
-        alpha = np.empty((self.model.m, self.data.n))
+        return self.slopes
+
+    @cached_property
+    def _weights(self) -> Array:
+        """L⁻ᵀ times the mean of u, as (m, points)."""
+        weights = np.empty((self.model.m, self.data.n))
         for part, belief in zip(self.parts, self.beliefs, strict=True):
-            alpha[part.family.outputs] = part.family.by_output(np.array([*map(part.cholesky.unwhiten, belief.means)]))
-        return alpha
+            weights[part.family.outputs] = part.family.by_output(np.array([*map(part.cholesky.unwhiten, belief.means)]))
+        return weights
+
+    def mean(self, X: Array) -> Array:
+        return self.model.prior_mean(self.theta, X) + self.model.apply(self.theta, X, self.data.X, self._weights)
 
     def solve(self, vectors: Array) -> Array:
         """L⁻ᵀ (I − P⁻¹) L⁻¹ times vectors at the inducing points."""

@@ -16,7 +16,7 @@ from fastgp.scales import Guess, Guesses, Scales
 
 Triple = tuple[Array, Array, Array]
 
-DIFFERENCE_STEP = 1e-2  # in f
+DIFFERENCE_STEP = 1e-2  # of a likelihood's scale
 PARAMETER_STEP = 1e-4  # relative
 # Central differences on seven points, for the first three derivatives.
 STENCILS = np.array([[-1, 9, -45, 0, 45, -9, 1], [2, -27, 270, -490, 270, -27, 2], [1, -8, 13, 0, -13, 8, -1]]) / [
@@ -42,15 +42,17 @@ class Likelihood(Component):
     """p(y | f). A subclass needs only `log_density`. Every method works entry by entry, and broadcasts."""
 
     log_concave: ClassVar[bool] = False  # in f
+    scale: float = 1.0  # the distance in f over which the density changes, for numerical derivatives
 
     def log_density(self, y: Array, f: Array) -> Array:
         raise NotImplementedError
 
     def derivatives(self, y: Array, f: Array) -> Triple:
         """The first three of the log density, in f."""
-        values = np.array([self.log_density(y, f + k * DIFFERENCE_STEP) for k in range(-3, 4)])
+        step = DIFFERENCE_STEP * self.scale
+        values = np.array([self.log_density(y, f + k * step) for k in range(-3, 4)])
         first, second, third = np.einsum("dk,k...->d...", STENCILS, values - values[3])
-        return first / DIFFERENCE_STEP, second / DIFFERENCE_STEP**2, third / DIFFERENCE_STEP**3
+        return first / step, second / step**2, third / step**3
 
     def value_and_slope(self, y: Array, f: Array) -> tuple[Array, Array]:
         return self.log_density(y, f), self.derivatives(y, f)[0]
@@ -184,6 +186,13 @@ class Custom(Likelihood):
     """A likelihood from a function log_density(y, f) that broadcasts. Its derivatives are taken numerically."""
 
     function: Callable[[Array, Array], Any]
+    scale: float = 1.0
+
+    def check(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"function is {self.function!r}; expected a function log_density(y, f)")
+        if not isinstance(self.scale, int | float) or not 0 < self.scale < np.inf:
+            raise ValueError(f"scale is {self.scale!r}; expected a positive distance in f")
 
     def log_density(self, y: Array, f: Array) -> Array:
         values, shape = np.asarray(self.function(y, f), dtype=np.float64), np.broadcast(y, f).shape
