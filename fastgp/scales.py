@@ -141,7 +141,8 @@ class Scales:
         varying = int(np.count_nonzero(spreads)) or 1
         unit = unit * np.sqrt(varying)
         start = self.stretch * unit * self.spread.data.n ** (-FINENESS / varying)
-        return Guess(start, unit, centre=1.0, width=2.0, limits=(-14, 9), held=constant, role="length")
+        centre = 0.5 + 0.8 * np.log(varying)  # the more columns, the likelier that any one does not matter
+        return Guess(start, unit, centre=centre, width=1.7, limits=(-14, 9), held=constant, role="length")
 
     def slopes(self, columns: Sequence[int], shared: bool) -> Guess:
         """Length scales of a dot product, which sees a column's distance from zero."""
