@@ -43,6 +43,7 @@ class Point:
         self.value = penalty - evaluation.log_likelihood
         self._in_theta: Array | None = None
         self._curvature: Array | None = None
+        self.information: Array | None = None  # the diagonal of the likelihood's own curvature, once that is known
 
     @property
     def evaluation(self) -> Evaluation:
@@ -58,15 +59,18 @@ class Point:
             self._in_theta = self.objective.coordinates.layout.pull(self.theta, self.evaluation.gradient())
         return self._in_theta
 
+    def likelihood_slope(self) -> Array:
+        return self.objective.coordinates.pull(self.u, self.theta, self._gradient_in_theta())
+
     def gradient(self) -> Array:
         """In the free coordinates."""
-        pulled = self.objective.coordinates.pull(self.u, self.theta, self._gradient_in_theta())
-        return (self._prior_slope - pulled)[self.objective.free]
+        return (self._prior_slope - self.likelihood_slope())[self.objective.free]
 
     def curvature(self) -> Array:
         if self._curvature is None:
             coordinates, free = self.objective.coordinates, self.objective.free
             self._curvature = self.evaluation.curvature(coordinates.directions(self.u, self.theta)[:, free])
+            self.information = self._curvature.diagonal().copy()
             if coordinates.blocks or coordinates.loadings:
                 self._curvature += coordinates.bend(self.u, self._gradient_in_theta())[free][:, free]
             np.einsum("ii->i", self._curvature)[:] += self._prior_bend[free]

@@ -11,6 +11,7 @@ import numpy as np
 from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data import Data
 from fastgp.fitting.coordinates import Coordinates
+from fastgp.fitting.objective import Point
 from fastgp.linalg import sqdist
 from fastgp.scales import Spread
 from fastgp.solvers.protocol import Factorisation
@@ -18,6 +19,7 @@ from fastgp.solvers.protocol import Factorisation
 PROBED_ROWS, MOST_CANDIDATE_NEIGHBOURS = 250, 20_000
 MOST_PROBED_VALUES = 1_000_000
 SUSPICIOUS = 2.5  # standard errors of the correlation between neighbours' residuals
+SWITCHED_OFF = 1.0  # the coordinate of a length scale beyond which its column hardly counts
 ALL_NOISE_SHARE = 0.7  # of every output's variance
 
 
@@ -99,3 +101,28 @@ def rescues(factorisation: Factorisation, coordinates: Coordinates, start: Array
     if len(lengths) == data.d > 1 and (by_column := _along_columns(factorisation.alpha, data)).max() > SUSPICIOUS + 1:
         culprit = lengths[[by_column.argmax()]]
         yield shortened(culprit, min(math.log(30 / data.n / math.sqrt(data.d)) - float(start[culprit[0]]), -1.0))
+
+
+def revival(point: Point, spread: Spread) -> Array | None:
+    """This optimum with some switched-off columns switched on again, if the residuals ask for any.
+
+    Far out, a column's pull on log ℓ fades and the prior holds it there. Its pull on 1/ℓ² does not fade, and
+    that score finds it. A column whose effect is symmetric has no such pull, so its square is tested too.
+    """
+    lengths, data = point.objective.coordinates.with_role("length"), spread.data
+    is_off = point.u[lengths] > SWITCHED_OFF
+    if not is_off.any() or not isinstance(point.evaluation, Factorisation) or point.information is None:
+        return None
+    pull, information = point.likelihood_slope()[lengths], np.maximum(point.information[lengths], 1e-300)
+    scores = -pull / np.sqrt(information)
+    if len(lengths) == data.d:
+        rows = evenly_spaced(data.n, max(PROBED_ROWS, MOST_PROBED_VALUES // (data.d * data.m)))
+        squares = (data.X[rows] - data.X[rows].mean(axis=0)) ** 2
+        by_square = _agreement(point.evaluation.alpha[:, None, rows] * (squares - squares.mean(axis=0)).T)
+        scores = np.maximum(scores, np.abs(by_square).max(axis=0))
+    revived = lengths[is_off & (scores > SUSPICIOUS + 0.2 * math.log(len(lengths)))]
+    if not len(revived):
+        return None
+    u = point.u.copy()
+    u[revived] = np.minimum(0.0, u[lengths].min() + 1)
+    return point.objective.coordinates.clipped(u)

@@ -15,7 +15,7 @@ from fastgp.data import Data
 from fastgp.fitting.coordinates import Coordinates
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
-from fastgp.fitting.restarts import DISTRIBUTIONS, drawn_starts, rescues
+from fastgp.fitting.restarts import DISTRIBUTIONS, drawn_starts, rescues, revival
 from fastgp.parallel import spread, worker_count
 from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
@@ -27,6 +27,7 @@ from fastgp.solvers.leave_one_out import LeaveOneOut
 from fastgp.solvers.protocol import Evaluator, Factorisation, Plan
 
 TOLERANCE = 0.01  # nats
+MOST_REVIVALS = 3
 CLEAR_GAIN = 0.5  # nats by which another optimum must be better to replace one
 
 
@@ -144,6 +145,10 @@ class Search(Generic[AnyPrior]):
             for u in rescues(best.point.evaluation, self.coordinates, self.start_from_data, self.scales.spread):
                 if u is not self.start:
                     best = better(best, self.descend_from(u, tolerance, best.point.value))
+        for _ in range(MOST_REVIVALS):
+            revived, before = revival(best.point, self.scales.spread), best
+            if revived is None or (best := better(best, self.descend_from(revived, tolerance, best.point.value))) is before:
+                break
         if self.options.restarts:
             best = better(best, self._restarted(tolerance), margin=0.0)
         return best
