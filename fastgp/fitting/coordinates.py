@@ -17,6 +17,7 @@ from fastgp.scales import Guess, Guesses
 
 COUPLING_WIDTH = 2.0  # of the default prior on the entries of T in a covariance T D Tᵀ
 COUPLING_LIMIT = 1e3
+MANY_COLUMNS, EARLY_LONGEST = 10, 0.5
 DIFFERENCE_STEP = 1e-4  # in u, for the derivatives of a user's prior
 
 # The rows of a table that has one column per coordinate.
@@ -221,6 +222,19 @@ class Coordinates:
         for path, where in self.spans.items():
             chosen[where] = self.roles[path] in roles
         return np.flatnonzero(chosen & (self.lower > -COUPLING_LIMIT) & np.isfinite(self.upper))
+
+    def early_ceiling(self, start: Array) -> Array | None:
+        """Upper bounds for the first steps among many columns, or None.
+
+        Until the strong inputs are found, weak ones look like noise. Switched off then, two that act only together
+        would never come back.
+        """
+        lengths = self.with_role("length")
+        if len(lengths) < MANY_COLUMNS or start[lengths].max() > EARLY_LONGEST:
+            return None
+        ceiling = self.upper.copy()
+        ceiling[lengths] = np.minimum(ceiling[lengths], EARLY_LONGEST)
+        return ceiling
 
     def at_bounds(self, u: Array) -> tuple[str, ...]:
         touching = (u <= self.lower) | (u >= self.upper)

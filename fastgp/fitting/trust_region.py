@@ -16,6 +16,7 @@ FIRST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-5
 LONGEST_MOVE = 3.0  # of any one coordinate in one step
 SECANT_GAIN = 10.0  # nats; after a step that gains less, the optimum is near enough for secants to be trusted
 SECANTS = 4
+LIFTING_GAIN = 1.0  # nats; when steps promise less, the early ceiling is lifted
 OPTIMISM = 2.0  # how many times the promised gain a descent might still make
 
 Minimiser = Callable[..., Outcome]
@@ -82,6 +83,8 @@ def minimise(
     gradient, curvature = point.gradient(), point.curvature()
     radius = min(math.sqrt(len(gradient)), FIRST_RADIUS)
     secants: deque[tuple[Array, Array]] = deque(maxlen=SECANTS)
+    ceiling = objective.coordinates.early_ceiling(point.u)
+    upper = upper if ceiling is None else ceiling
     for _ in range(most_steps):
         if not math.isfinite(gradient.sum() + curvature.sum()):
             return Outcome(point, False, "the gradient was not finite")
@@ -91,9 +94,12 @@ def minimise(
         )
         step, inside = bounded_step(gradient, curvature, radius, low, high)
         promised = -float(np.dot(step, gradient + 0.5 * (curvature @ step)))
+        if upper is ceiling and (abs(promised) < max(LIFTING_GAIN, tolerance) or radius < SMALLEST_RADIUS**0.5):
+            upper, radius = objective.coordinates.upper, max(radius, FIRST_RADIUS)
+            continue
         if 0 <= promised < tolerance * (1 if inside else min(1, radius)):
             return Outcome(point, True, "no step promised a gain above the tolerance", promised if inside else math.inf)
-        if promised > 0 and point.value - OPTIMISM * promised * (1 if inside else 2) > rival:
+        if upper is not ceiling and promised > 0 and point.value - OPTIMISM * promised * (1 if inside else 2) > rival:
             return Outcome(point, False, "another model was clearly better")
         if objective.is_frugal:
             point.release()
