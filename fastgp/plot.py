@@ -282,9 +282,7 @@ def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Any =
     data = posterior.data
     j, prediction = _position("output", output, data.output_names), posterior.loo()
     seen, name = data.observed[j], data.output_names[j]
-    y, mean, std, low, high = (
-        _wide(values)[seen, j] for values in (data.Y, prediction.mean, prediction.std, *prediction.interval(level))
-    )
+    y, mean, low, high = (_wide(values)[seen, j] for values in (data.Y, prediction.mean, *prediction.interval(level)))
     inside = (low <= y) & (y <= high)
     left, right = axes = _axes(ax, 1, 2, (9, 4.2))
     _dots(left, mean[inside], y[inside], color=LINE, label=f"{inside.mean():.1%} inside the {100 * level:g}% interval")
@@ -293,9 +291,12 @@ def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Any =
     left.set_ylabel(f"observed {name}", **LITERAL)
     left.set_title(f"RMSE {np.sqrt(np.mean((y - mean) ** 2)):.3g}")
     left.legend(frameon=False, loc="upper left")
+    # Under a warp it is the transformed values whose errors should be normal.
+    normal = getattr(prediction, "unwarped", prediction)
+    errors = (getattr(posterior, "unwarped", posterior).data.Y - _wide(normal.mean)) / _wide(normal.std)
     ranks = np.linspace(0, len(y) - 1, min(len(y), MOST_DOTS)).round().astype(np.intp)
     expected = np.array([NormalDist().inv_cdf((rank + 0.5) / len(y)) for rank in ranks])
-    _dots(right, expected, np.sort((y - mean) / std)[ranks], color=LINE)
+    _dots(right, expected, np.sort(errors[seen, j])[ranks], color=LINE)
     right.set(xlabel="normal quantile", ylabel="error / predicted std", title="Calibration")
     for panel, middle in ((left, float(np.median(y))), (right, 0.0)):
         panel.axline((middle, middle), slope=1, color=INK, linewidth=0.8)

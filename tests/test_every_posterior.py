@@ -33,8 +33,15 @@ KINDS = {
     "student matrix": (fastgp.MatrixGP(df=5), Y),
     "orthogonal": (fastgp.OrthogonalMixing(), Y),
     "autoregressive": (fastgp.Autoregressive(), GAPS),
+    "two classes": (GP(), {"a": np.where(Y["a"] > 3.5, "yes", "no")}),
+    "three classes": (GP(), {"a": np.array(["low", "middle", "high"])[np.digitize(Y["a"], [3.1, 3.9])]}),
+    "labels": (GP(), {"a": Y["a"] > 3.5, "b": Y["b"] > 4.5}),
+    "mixed": (GP(), {"a": Y["a"], "b": Y["b"] > 4.5}),
+    "counts": (GP(likelihood="poisson"), {"a": _rng.poisson(np.exp(1 + _f))}),
+    "student": (GP(likelihood="student_t"), {"a": Y["a"]}),
 }
 REFUSED = {("autoregressive", tool): "Autoregressive" for tool in ("covariance", "gradient", "heat_map", "diagnostics")}
+REFUSED |= {(kind, "diagnostics"): "classes" for kind in ("two classes", "three classes", "labels")}
 
 
 @functools.cache
@@ -68,7 +75,7 @@ def _latent_mean(prediction):
 def sample(post, kind):
     draws, prediction = post.sample(NEW, 3000), post.predict(NEW)
     assert_close(draws.std(axis=0) / prediction.latent_std, np.ones(prediction.mean.shape), 0.1)
-    assert np.abs((draws.mean(axis=0) - _latent_mean(prediction)) / prediction.std).max() < 0.2
+    assert np.abs((draws.mean(axis=0) - _latent_mean(prediction)) / prediction.latent_std).max() < 0.2
 
 
 def gradient(post, kind):

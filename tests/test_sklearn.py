@@ -14,10 +14,11 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import StandardScaler  # noqa: E402
 from sklearn.utils.estimator_checks import parametrize_with_checks  # noqa: E402
 
-from fastgp.sklearn import GPRegressor  # noqa: E402
+from fastgp.sklearn import GPClassifier, GPRegressor  # noqa: E402
 
 
-@parametrize_with_checks([GPRegressor()])
+# A given kernel spares the classifier the search among smoothnesses, which is most of its time here.
+@parametrize_with_checks([GPRegressor(), GPClassifier(k.SE())])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -56,7 +57,7 @@ def test_it_agrees_with_scikit_learn(X, Y):
     assert_close(ours.log_marginal_likelihood_value_, theirs.log_marginal_likelihood_value_)
 
 
-@pytest.mark.parametrize("estimator", [GPRegressor])
+@pytest.mark.parametrize("estimator", [GPRegressor, GPClassifier])
 def test_pipelines_searches_and_selection(estimator, X, Y):
     y = Y[:, 0] if estimator is GPRegressor else np.where(Y[:, 0] > 0, "high", "low")
     kernels = [k.SE(columns=[1, 3]), k.SE(columns=[0, 2])]
@@ -74,3 +75,12 @@ def test_frames_with_text_and_gaps(X, Y):
     assert_close(model.predict(frame[["side", "u"]]), fastgp.fit(frame, targets).mean(frame))
     assert not hasattr(model.fit(X, Y[:, 0] > 0), "feature_names_in_")
     assert model.predict(X).dtype == float
+
+
+@pytest.mark.parametrize("edges", [[0], [-1, 1]])
+def test_the_classifier_is_the_direct_call(X, Y, edges):
+    y = np.array(["c", "a", "b"])[np.digitize(Y[:, 0], edges)]
+    model, direct = GPClassifier().fit(X, y), fastgp.fit(X, y).predict(X)
+    found = model.predict_proba(X)
+    assert_close(found if len(edges) > 1 else found[:, 1], direct.probabilities)
+    assert np.array_equal(model.predict(X), direct.label)

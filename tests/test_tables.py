@@ -65,6 +65,11 @@ def test_a_default_fit_uses_the_categories(table, inputs, outputs):
     assert np.abs(post.loo().mean - outputs["a"]).mean() < 0.1
 
 
+def test_categories_can_be_the_only_inputs(rng):
+    y = np.tile([1.0, 5.0, 2.0], 8) + 0.01 * rng.normal(size=24)
+    assert_close(fastgp.fit({"c": [*"abc"] * 8}, y).mean({"c": ["b", "a"]}), [5, 1], 0.01)
+
+
 def test_columns_and_outputs_by_name(inputs, outputs):
     def model(size, soil, a, b):
         first = k.ICM(k.SE(1.0, columns=size) * k.Categorical(0.7, columns=[soil]), [[1.0]], outputs=b)

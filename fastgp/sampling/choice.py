@@ -11,6 +11,7 @@ from fastgp.arrays import Array
 from fastgp.data import distinct_rows
 from fastgp.gradients import characteristic_lengths
 from fastgp.linalg.memory import require_memory
+from fastgp.model import Model
 from fastgp.sampling.pathwise import pathwise_draws
 from fastgp.sampling.sequential import sequential_draws
 from fastgp.sampling.tree import Tree, root_rows
@@ -37,7 +38,8 @@ def latent_draws(factorisation: Factorisation, X: Array, count: int, exact: bool
 
 def _needs_neighbors(factorisation: Factorisation, values: int) -> bool:
     """Whether the covariance of so many values takes too long, and the neighbours' native loops can stand in."""
-    if isinstance(factorisation, InducingFactorisation) or not isinstance(factorisation.model.program, Program):
+    is_native_and_gaussian = type(factorisation.model) is Model and isinstance(factorisation.model.program, Program)
+    if isinstance(factorisation, InducingFactorisation) or not is_native_and_gaussian:
         return False
     if factorisation.data.Y.size > LARGE_DATA:
         return values > EXACT_VALUES_ON_LARGE_DATA
