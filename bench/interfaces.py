@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import fastgp
-from bench.harness import Case, Table, Target, Work, faster
+from bench.harness import Case, Table, Work, faster
 from fastgp.arrays import Array
 from fastgp.benchmark import simulate
 
@@ -81,7 +81,7 @@ def _calls(task: str, n: int, through_estimator: bool) -> Work:
     if task == "classify":
         if through_estimator:
             return Work(lambda: GPClassifier().fit(X, labels).predict_proba(new)[:, 1])
-        return Work(lambda: fastgp.fit(X, labels).predict(new).probabilities)
+        return Work(lambda: fastgp.fit(X, labels).predict(new).mean)
     if task == "fit":
         if through_estimator:
             return Work(lambda: GPRegressor().fit(X, y), lambda model: model.predict(new))
@@ -102,7 +102,7 @@ def directly(task: str, n: int) -> Work:
     return _calls(task, n, False)
 
 
-WITHIN_A_TENTH = Target("at most 10% slower", lambda ours, others: ours.seconds <= 1.1 * others["direct"].seconds)
+WITHIN_A_TENTH = faster(1 / 1.1)._replace(text="at most 10% slower")
 TASKS = {
     "fit": "fit",
     "mean": "mean at 1000 points",
