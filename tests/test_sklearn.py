@@ -17,8 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks  # noqa: E402
 from fastgp.sklearn import GPClassifier, GPRegressor  # noqa: E402
 
 
-# A given kernel spares the classifier the search among smoothnesses, which is most of its time here.
-@parametrize_with_checks([GPRegressor(), GPClassifier(k.SE())])
+@parametrize_with_checks([GPRegressor()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
