@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,21 +12,43 @@ import numpy as np
 from fastgp.arrays import Array
 from fastgp.binding import bind
 from fastgp.data import Data
-from fastgp.fitting.objective import Objective, Point
+from fastgp.fitting.objective import Objective, Outcome, Point
+from fastgp.fitting.optimise import descend
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness
 from fastgp.inference.choice import Variational, choose_inference, method_for
 from fastgp.inference.latent import latent_data
 from fastgp.inference.leave_one_out import LeaveOneOut
 from fastgp.inference.sites import SitePlan
-from fastgp.kernels import Matern52
+from fastgp.inference.variational import VariationalPlan
+from fastgp.kernels import ICM, Kernel, Matern32, Matern52
+from fastgp.kernels.trend import Trend
+from fastgp.likelihoods import Categorical
 from fastgp.likelihoods.classes import Labels
 from fastgp.prior import AnyPrior, Prior
 from fastgp.solvers.protocol import Factorisation
 
+# A label says little, so length scales that are left free fit the training labels' accidents.
+LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.7, 1.3
+ROWS_PER_INPUT = 25  # of labels, before their evidence is trusted to choose the smoothness
+MOST_FULL_RANK_OUTPUTS, RANK = 12, 4
+SCOUT_POINTS, SCOUT_ROWS, SCOUT_TOLERANCE = 128, 4000, 0.3
+MOST_ROUNDS, ROUND_GAIN = 4, 2e-4  # nats for each value that new inducing points must gain
+
+
+def _has_labels(prior: Prior, data: Data) -> bool:
+    return any(isinstance(part, Labels) for part in prior.likelihood.per_output(data.m))
+
 
 class LatentSearch(Search[AnyPrior]):
     """Each evaluation starts from the sites of the last."""
+
+    def __init__(self, prior: AnyPrior, data: Data, options: Options) -> None:
+        super().__init__(prior, data, options)
+        if _has_labels(prior, data):
+            lengths = self.coordinates.with_role("length")
+            self.coordinates.centre[lengths] = LABEL_LENGTH_CENTRE
+            self.coordinates.precision[lengths] = (self.coordinates.precision[lengths] > 0) / LABEL_LENGTH_WIDTH**2
 
     @cached_property
     def plan(self) -> SitePlan:
@@ -39,14 +62,47 @@ class LatentSearch(Search[AnyPrior]):
         evaluate = partial(LeaveOneOut, plan) if self.options.objective == "loo" else plan.factor
         return Objective(self.coordinates, evaluate, self.options.progress).at(u)
 
+    def scout(self) -> None:
+        """Move the start to where a fit with fewer rows and inducing points ends, at a small part of the cost."""
+        plan: Any = self.plan
+        if plan.chooses and plan.most_points >= 2 * SCOUT_POINTS and not self.was_started_by_user:
+            rows = learning_rows(self.prior, self.data, SCOUT_ROWS)
+            scout = self.variant(self.prior.replace(solver=Variational(SCOUT_POINTS)))
+            scout.data = rows
+            if outcome := scout.descend_from(self.start, SCOUT_TOLERANCE):
+                self.start_from_data, self.start = self.start, outcome.point.u
+
+    def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
+        """Inducing points hold still during a descent, and are chosen again for where it ends."""
+        outcome, plan = super().descend_from(u, tolerance, rival), self.plan
+        for _ in range(MOST_ROUNDS):
+            if outcome is None or not outcome.converged or not isinstance(plan, VariationalPlan) or not plan.chooses:
+                break
+            kept, plan.Z = plan.Z, None
+            start = self.at(outcome.point.u)
+            if start is None or start.value > outcome.point.value - max(1, ROUND_GAIN * self.data.count):
+                plan.Z = kept
+                break
+            outcome = descend(start, tolerance, rival)
+        return outcome
+
+
+def _default_kernel(prior: Prior, data: Data) -> Kernel:
+    """ARD Matérn. Labels also get a plane, which carries a boundary on beyond the data."""
+    kernel: Kernel = Matern32() if _has_labels(prior, data) else Matern52()
+    numeric = [column for column in range(data.d) if column not in data.categorical_columns]
+    if _has_labels(prior, data) and numeric:
+        kernel += Trend(columns=numeric if data.categorical_columns else None, origin=data.X.mean(axis=0)[numeric])
+    is_low_rank = data.m > MOST_FULL_RANK_OUTPUTS and not isinstance(prior.likelihood, Categorical)
+    return ICM(kernel, rank=RANK) if is_low_rank else kernel
+
 
 def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """The final factorisation starts afresh, so that a loaded posterior makes the same one."""
-    is_default = prior.kernel is None
-    prior, data = (
-        bind(prior.replace(kernel=Matern52()), data) if is_default else prior,
-        latent_data(prior.likelihood, data),
-    )
+    data, is_default = latent_data(prior.likelihood, data), prior.kernel is None
+    if is_default:
+        prior = bind(prior.replace(kernel=_default_kernel(prior, data)), data)
+    chooses_smoothness = is_default and (data.n >= ROWS_PER_INPUT * data.d or not _has_labels(prior, data))
     search = LatentSearch(prior, data, options)
     model: Any = search.model
     solver = "variational" if options.objective == "loo" and prior.solver == "auto" else prior.solver
@@ -58,7 +114,8 @@ def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior
         rows = learning_rows(prior, data, method.rows)
         notes = [f"parameters learned from {rows.n:,} of the rows"] if rows.n < data.n else []
         search = LatentSearch(prior.replace(solver=method), rows, options)
-    fitted = fit_with_smoothness(search) if is_default else search.fitted(search.best(search.tolerance))
+        search.scout()
+    fitted = fit_with_smoothness(search) if chooses_smoothness else search.fitted(search.best(search.tolerance))
     fitted = replace(fitted, prior=fitted.prior.replace(solver=solver), factorisation=None)
     del search
     final = factorise_latent(fitted.prior, data)
@@ -86,4 +143,4 @@ def learning_rows(prior: Any, data: Data, most: int) -> Data:
     chances = np.minimum(most * rarity / rarity.sum(), 1)
     order = np.lexsort((np.random.default_rng(0).random(data.n), chances))
     rows = np.sort(order[np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0) > 0])
-    return replace(data.rows(rows), repeats=chances.max() / chances[rows])
+    return replace(data.rows(rows), repeats=chances.max() / chances[rows] * (1.0 if data.repeats is None else data.repeats[rows]))
