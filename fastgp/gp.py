@@ -6,7 +6,6 @@ from dataclasses import fields
 from typing import Any
 
 from fastgp.data import Data
-from fastgp.fittable import ConvergenceWarning as ConvergenceWarning
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
 from fastgp.fitting.latent import factorise_latent, fit_latent

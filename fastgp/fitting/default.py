@@ -10,29 +10,53 @@ import numpy as np
 
 from fastgp.binding import bind
 from fastgp.data import Data
-from fastgp.fitting.grouping import Candidate, Grouping, selection_rows
+from fastgp.fitting.grouping import Candidate, Grouping, sampled_rows, selection_rows
 from fastgp.fitting.large import fit_large
 from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of
+from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
 from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
 from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
 from fastgp.report import Report
 from fastgp.scales import Spread
+from fastgp.solvers.choice import for_fitting
 from fastgp.solvers.grid import find_axes
 from fastgp.solvers.protocol import Unsuitable
 
 LARGE_GRID, COMPLETE_GRID = 2000, 0.95  # rows; share of the nodes
+HEAD_START_FLOPS, HEAD_START_SHARE, HEAD_START_TOLERANCE = 3e9, 0.4, 0.1
 MOST_FULL_RANK_OUTPUTS, MOST_RANK = 24, 12
 
 
 def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Fit the prior, choosing its kernel if it has none."""
     if prior.kernel is not None:
-        search = Search(prior, data, options)
-        return search.fitted(search.best(search.tolerance)) if search.plan else fit_large(prior, data, options)
+        return fit_kernel(prior, data, options)
     fitted = _fit_outputs(prior, data, options) if data.m > 1 else _fit_together(prior, data, options)
     return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
+
+
+def fit_kernel(prior: AnyPrior, data: Data, options: Options, smoothness: bool = False) -> Fitted[AnyPrior]:
+    """Fit the prior's own kernel and, with `smoothness`, choose that of its Matérn parts."""
+    search = Search(prior, data, options)
+    if search.plan is None:
+        return fit_large(prior, data, options, smoothness)
+    if search.plan.flops > HEAD_START_FLOPS and not search.was_started_by_user:
+        search = _with_head_start(search, prior, smoothness)
+    return fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+
+
+def _with_head_start(search: Search[AnyPrior], prior: AnyPrior, smoothness: bool) -> Search[AnyPrior]:
+    """The search, started where a fit to some of the rows ends. At cubic cost that fit is nearly free."""
+    data, options = search.data, replace(search.options, restarts=0, tolerance=HEAD_START_TOLERANCE)
+    sample = data.rows(sampled_rows(data, int(HEAD_START_SHARE * data.n)))
+    small = for_fitting(search.model, sample, "auto", prior.max_memory)
+    if search.plan is None or small is None or not small.exact or small.flops > 0.2 * search.plan.flops:
+        return search
+    rough = fit_kernel(prior.replace(solver="auto"), sample, options, smoothness).prior
+    if smoothness:
+        search = search.variant(with_smoothness(search.prior, smoothness_of(rough)))
+    return search.starting_at(search.model.layout.pack(rough.parameters))
 
 
 def _input_kernel(data: Data) -> Kernel:
@@ -59,10 +83,7 @@ def _fit_together(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPr
     """One kernel for all outputs, of the smoothness that the evidence prefers."""
     kernel = _input_kernel(data) if data.m == 1 else ICM(_input_kernel(data), rank=_rank(data))
     prior = bind(prior.replace(kernel=kernel), data)
-    if smoothness_of(prior) is None:  # every input is a category
-        return fit_prior(prior, data, options)
-    search = Search(prior, data, options)
-    return fit_with_smoothness(search) if search.plan else fit_large(prior, data, options, smoothness=True)
+    return fit_kernel(prior, data, options, smoothness=smoothness_of(prior) is not None)
 
 
 def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:

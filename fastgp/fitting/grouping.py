@@ -29,8 +29,11 @@ SIGNIFICANT = 2.0  # standard errors
 def selection_rows(data: Data) -> Indices:
     """The rows on which the trials run."""
     most = min(MOST_ROWS, round((TRIAL_FLOPS / data.m) ** (1 / 3)))
-    if data.n <= 1.2 * most:
-        return np.arange(data.n)
+    return np.arange(data.n) if data.n <= 1.2 * most else sampled_rows(data, most)
+
+
+def sampled_rows(data: Data, most: int) -> Indices:
+    """About `most` rows, among which every output has some values."""
     # Drawn at random, since evenly spaced rows of a grid or a periodic design lie on a few lines.
     order = np.random.default_rng(0).permutation(data.n)
     return np.unique(np.concatenate([order[:most], *(order[seen[order]][:LEAST_VALUES] for seen in data.observed)]))

@@ -136,6 +136,14 @@ class Search(Generic[AnyPrior]):
             theta[layout.slots[path]] = np.broadcast_to(self.guesses[path].start, layout.shapes[path]).ravel()
         return self.coordinates.locate(theta)
 
+    def starting_at(self, theta: Array) -> Search[AnyPrior]:
+        """With a start from a fit to fewer rows, whose verdict against a column is not final."""
+        other = copy.copy(self)
+        other.start_from_data, other.start = self.start_from_data, self.coordinates.locate(theta)
+        if (ceiling := self.coordinates.early_ceiling(self.start)) is not None:
+            other.start = np.minimum(other.start, ceiling)
+        return other
+
     def best(self, tolerance: float) -> Outcome:
         """The best optimum from the start, from any rescues that it calls for, and from the restarts."""
         best = self.descend_from(self.start, tolerance) or self.descend_from(self.start_from_data, tolerance)
@@ -147,7 +155,10 @@ class Search(Generic[AnyPrior]):
                     best = better(best, self.descend_from(u, tolerance, best.point.value))
         for _ in range(MOST_REVIVALS):
             revived, before = revival(best.point, self.scales.spread), best
-            if revived is None or (best := better(best, self.descend_from(revived, tolerance, best.point.value))) is before:
+            if (
+                revived is None
+                or (best := better(best, self.descend_from(revived, tolerance, best.point.value))) is before
+            ):
                 break
         if self.options.restarts:
             best = better(best, self._restarted(tolerance), margin=0.0)

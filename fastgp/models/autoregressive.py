@@ -14,10 +14,10 @@ from fastgp.binding import bind
 from fastgp.conditionals import Moments
 from fastgp.data import Data
 from fastgp.fittable import Evidence, Fittable
-from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.fitting.smoothness import fit_with_smoothness
+from fastgp.fitting.default import fit_kernel
+from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
-from fastgp.kernels import Kernel, Linear, Matern52
+from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel, resolve_positions
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.parameters import Component, Self, describe
@@ -30,6 +30,10 @@ from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import as_warp
 
 PATHS = 32  # through the chain of outputs, where earlier ones are unknown
+
+
+def _beside(X: Array, more: Array) -> Array:
+    return np.ascontiguousarray(np.column_stack([X, more]))
 
 
 def _on_columns(kernel: Any, d: int) -> Kernel:
@@ -46,7 +50,7 @@ def _on_columns(kernel: Any, d: int) -> Kernel:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Autoregressive(Fittable):
-    """yⱼ = fⱼ(x) + gⱼ(earlier outputs) + noise, where gⱼ is a linear part plus a smooth one.
+    """yⱼ = fⱼ(x) + gⱼ(x, earlier outputs) + noise, where gⱼ has an ARD Matérn kernel.
 
     `kernel` is that of each fⱼ, by default a Matérn chosen by evidence. `order` lists the outputs, by default the
     best observed first. An output informs only those after it. `fit` fills in `stages`, a GP for each output in
@@ -101,7 +105,7 @@ class Autoregressive(Fittable):
             values = data.Y[:, j].copy()
             if position < data.m - 1 and not data.observed[j].all():
                 values[~data.observed[j]] = found[-1].mean(X[~data.observed[j]])[:, 0]
-            X = np.column_stack([X, values - origin[j]])
+            X = _beside(X, values - origin[j])
         return found
 
     def conditioned(self, data: Data) -> list[Factorisation]:
@@ -128,7 +132,7 @@ class Autoregressive(Fittable):
     def _stage(self, position: int, data: Data) -> GP:
         kernel = _on_columns(bind(self.kernel or Matern52(), data), data.d)
         if earlier := list(range(data.d, data.d + position)):
-            kernel = kernel + Linear(columns=earlier) + Matern52(columns=earlier)
+            kernel += Matern52(columns=[c for c in range(data.d) if c not in data.categorical_columns] + earlier)
         return GP(kernel, solver=self.solver, max_memory=self.max_memory)
 
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
@@ -137,8 +141,7 @@ class Autoregressive(Fittable):
 
         def fit_stage(position: int, part: Data) -> Factorisation:
             stage = self.stages[position] if self.stages else self._stage(position, data)
-            search = None if self.stages or self.kernel else Search(stage, part, options)
-            fit = fit_with_smoothness(search) if search and search.plan else stage.learn(part, options)
+            fit = fit_kernel(stage, part, options, smoothness=not self.stages and self.kernel is None)
             fits.append(replace(fit, factorisation=None))
             return fit.factorisation or fit.prior.factorise(part)
 
@@ -192,7 +195,7 @@ class ChainPosterior(Posterior):
                 if not rows.any():
                     continue
                 inputs = (values[:count, rows][:, :, earlier] - origin[earlier]).reshape(count * rows.sum(), position)
-                moments = stage.moments(np.hstack([np.tile(X[rows], (count, 1)), inputs]))
+                moments = stage.moments(_beside(np.tile(X[rows], (count, 1)), inputs))
                 centres, spreads = (part.reshape(count, -1) for part in moments)
                 noise = stage.theta[stage.model.noise[0, 0]]
                 mean[rows, j], latent[rows, j] = centres.mean(axis=0), spreads.mean(axis=0) + centres.var(axis=0)
@@ -234,7 +237,7 @@ class ChainPosterior(Posterior):
         found, origin = np.empty((len(X), self.data.m)), np.broadcast_to(self.gp.origin, self.data.m)
         for j, stage in zip(self.gp.order, self.stages, strict=True):
             found[:, j] = stage.mean(X)[:, 0]
-            X = np.column_stack([X, found[:, j] - origin[j]])
+            X = _beside(X, found[:, j] - origin[j])
         return found
 
     @cached_property
@@ -251,5 +254,5 @@ class ChainPosterior(Posterior):
             for j, stage in zip(self.gp.order, chain, strict=True):
                 latent = stage.sample(inputs, 1, rng, False, exact).ravel()
                 observed = latent + np.sqrt(stage.gp.noise) * rng.normal(size=len(latent))
-                draw[:, j], inputs = observed if noise else latent, np.column_stack([inputs, observed - origin[j]])
+                draw[:, j], inputs = observed if noise else latent, _beside(inputs, observed - origin[j])
         return self.data.shaped(draws)
