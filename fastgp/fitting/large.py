@@ -1,193 +1,150 @@
-"""Fitting where an exact likelihood is out of reach.
-
-The search runs on a sample of the Vecchia likelihood's terms. Each keeps its neighbours from the whole data, so a
-sample sees the finest scales too. Only the last few steps pay for every value.
-"""
+"""Fitting where an exact likelihood is out of reach. Samples find the optimum, and only the last steps pay for all."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from fastgp.arrays import Array, Indices
 from fastgp.binding import bind
 from fastgp.data import Data
-from fastgp.fitting.objective import Objective, Outcome, Point
+from fastgp.fitting.objective import Objective
 from fastgp.fitting.optimise import descend
-from fastgp.fitting.search import Fitted, Options, Search, better, fit_model
-from fastgp.fitting.smoothness import fit_with_smoothness
-from fastgp.kernels import Matern52
-from fastgp.linalg.memory import require_memory
-from fastgp.model import Model
-from fastgp.prior import AnyPrior
+from fastgp.fitting.search import Fitted, Options, Search, fit_model
+from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
+from fastgp.fitting.vecchia import NATS_PER_VALUE, ROUGH, Pooling, VecchiaSearch
+from fastgp.kernels import Matern12, Matern32, Matern52
+from fastgp.prior import AnyPrior, Prior
 from fastgp.program import python_kernels
+from fastgp.solvers.approximate import approximate_plan
 from fastgp.solvers.inducing.bound import Bound
 from fastgp.solvers.inducing.solver import Inducing, InducingPlan
-from fastgp.solvers.protocol import Evaluation, Evaluator
-from fastgp.solvers.regrouped import RegroupedPlan
-from fastgp.solvers.vecchia.cells import Cells
-from fastgp.solvers.vecchia.likelihood import Likelihood, Terms
-from fastgp.solvers.vecchia.metric import Metric
-from fastgp.solvers.vecchia.solver import Vecchia, VecchiaPlan
+from fastgp.solvers.vecchia.kriging import Kriging
+from fastgp.solvers.vecchia.solver import Vecchia
 
-SAMPLES = (2_000, 16_000)  # terms, for finding the optimum and then for choosing the smoothness
-EXACT_SAMPLE = 1000  # values
-TERMS_PER_PARAMETER = 40
-COARSE_SHARE = 1 / 8  # of a sample: the first terms, which alone see long scales in noisy data
-STALE = 1.5  # the stretch of the metric at which neighbours are found again
-MOST_REFRESHES = 6
-SHORTER = 2.5  # a second start has length scales this many e-folds shorter
-ROUGH = 0.5  # nats
-NATS_PER_TERM = 1e-5  # a tolerance far below anything that shows in predictions
+# In values.
+SAMPLE, EXACT_SAMPLE = 16_000, 1500
+TRIAL_SAMPLE, HELD_OUT = 50_000, 1000
+LEAST_VALUES = 12  # of each output in a sample
 
-
-class Likelihoods:
-    """Smooth stand-ins for the likelihood of one data set, each made near some θ."""
-
-    def __init__(self, model: Model, data: Data, solver: Vecchia | Inducing, budget: float) -> None:
-        self.outer = solver.plan(model, data, budget)
-        self.settings = solver if isinstance(solver, Vecchia) else Vecchia()
-        work = f"the {self.outer.name} solver on {data.count:,} values"
-        require_memory(self.outer.memory, work, budget, "raise max_memory, or use fewer neighbors or points")
-        self.data = self.outer.inner.data if isinstance(self.outer, RegroupedPlan) else data
-        self.cells: Cells | None = None
-        self.last: tuple[Metric, Terms] | None = None
-
-    def with_repeats(self, evaluate: Evaluator) -> Evaluator:
-        outer = self.outer
-        return (lambda theta: Bare(outer.wrap(evaluate(theta)))) if isinstance(outer, RegroupedPlan) else evaluate
-
-    def is_fresh(self, model: Model, theta: Array, size: int) -> bool:
-        if self.last is None or len(self.last[1].targets) != size:
-            return False
-        return Metric(model, theta, self.data.X).stretch_from(self.last[0]) < STALE
-
-    def vecchia(self, model: Model, theta: Array, size: int) -> Evaluator:
-        """Of `size` terms. The cells keep their order while sampled, so that likelihoods can be compared."""
-        if self.last is None or not self.is_fresh(model, theta, size):
-            self.last = None
-            finder = VecchiaPlan(model, self.data, self.settings).finder(theta, self.cells)
-            self.cells = finder.cells
-            self.last = finder.metric, Terms.of(finder, self.settings.neighbors, _sample(self.data.count, size))
-        return self.with_repeats(Likelihood(replace(self.last[1], program=model.program)))
-
-    def inducing(self, model: Model, theta: Array, size: int, settings: Inducing) -> Evaluator:
-        """Of rows that hold about `size` values."""
-        data, points = self.data, InducingPlan(model, self.data, settings).select(theta)
-        if size == data.count:
-            return self.with_repeats(Bound(model, data, points))
-        rows = np.random.default_rng(0).choice(data.n, max(1, data.n * size // data.count), replace=False)
-        return Bound(model, data.rows(np.sort(rows)), points)
-
-
-def _sample(count: int, size: int) -> Indices:
-    coarse = count if size == count else int(COARSE_SHARE * size)
-    drawn = np.random.default_rng(0).choice(count - coarse, size - coarse, replace=False)
-    return np.concatenate([np.arange(coarse), coarse + np.sort(drawn)])
-
-
-@dataclass
-class Bare(Evaluation):
-    """An evaluation that does not pass for a factorisation."""
-
-    inner: Evaluation
-
-    def __post_init__(self) -> None:
-        self.theta, self.log_likelihood = self.inner.theta, self.inner.log_likelihood
-
-    def gradient(self) -> Array:
-        return self.inner.gradient()
-
-    def curvature(self, directions: Array) -> Array:
-        return self.inner.curvature(directions)
-
-
-class LargeSearch(Search[AnyPrior]):
-    """A search on `size` terms of the Vecchia likelihood."""
-
-    def __init__(self, prior: AnyPrior, data: Data, options: Options) -> None:
-        super().__init__(prior, data, options)
-        self.is_native = not any(python_kernels(term.products) for term in self.model.terms)
-        named = {"vecchia": Vecchia(), "inducing": Inducing(), "auto": Vecchia() if self.is_native else Inducing()}
-        self.solver = named[prior.solver] if isinstance(prior.solver, str) else prior.solver
-        self.likelihoods = Likelihoods(self.model, data, self.solver, prior.max_memory)
-        self.size = self.count = self.likelihoods.data.count
-
-    def resize(self, size: float) -> None:
-        """A sample of most of the terms would save too little to be worth a stage."""
-        size = max(size, TERMS_PER_PARAMETER * self.coordinates.size)
-        self.size = self.count if self.count < 1.5 * size else int(size)
-        self.tolerance = self.options.tolerance or max(0.01, NATS_PER_TERM * self.size)
-
-    def _point(self, evaluate: Evaluator, u: Array) -> Point | None:
-        return Objective(self.coordinates, evaluate, self.options.progress).at(u)
-
-    def at(self, u: Array) -> Point | None:
-        return self._point(self.likelihoods.vecchia(self.model, self.coordinates.theta(u), self.size), u)
-
-    def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
-        """Descend again with new neighbours for as long as the length scales keep moving."""
-        outcome = None
-        for _ in range(MOST_REFRESHES):
-            if (refreshed := super().descend_from(u, tolerance, rival)) is None:
-                break
-            outcome, u = refreshed, refreshed.point.u
-            if not outcome.converged or self.likelihoods.is_fresh(self.model, outcome.point.theta, self.size):
-                break
-        return outcome
-
-    def locate(self, prior: AnyPrior) -> Array:
-        return self.coordinates.locate(self.model.layout.pack(prior.parameters))
-
-    def explore(self) -> Array:
-        """The best start. Structure much finer than the first one expects would pass for noise."""
-        if not self.is_native:  # neighbour sets cannot run a kernel written in Python
-            rows = np.random.default_rng(0).permutation(self.data.n)[
-                : EXACT_SAMPLE * self.data.n // self.data.count + 1
-            ]
-            fitted = fit_model(self.prior.replace(solver="exact"), self.data.rows(np.sort(rows)), self.options)
-            return self.locate(fitted.prior)
-        self.resize(SAMPLES[0])
-        best = self.best(ROUGH)
-        if not self.was_started_by_user and len(lengths := self.coordinates.with_role("length")):
-            u = self.start.copy()
-            u[lengths] -= SHORTER
-            best = better(best, self.descend_from(self.coordinates.clipped(u), ROUGH))
-        self.likelihoods.cells = None  # to be put in order again, now that the scales are known
-        return best.point.u
-
-    def descend_bound(self, u: Array, settings: Inducing) -> Outcome | None:
-        evaluate = self.likelihoods.inducing(self.model, self.coordinates.theta(u), self.size, settings)
-        start = self._point(evaluate, u)
-        return None if start is None else descend(start, self.tolerance)
-
-
-def _reached(outcome: Outcome | None, search: Search[Any]) -> Outcome:
-    if outcome is None:
-        raise ValueError(f"the likelihood of all the data is not finite near the best parameters of {search.prior!r}")
-    return outcome
+QUICK = Vecchia(prediction_neighbors=120)  # for comparing parameters
+STARVED = 0.1  # the share of a value's variance that four times the neighbours would remove
+SIGNIFICANT = 2.0  # standard errors
+NATS_PER_PARAMETER = 2.0  # that a second term must earn
 
 
 def fit_large(prior: AnyPrior, data: Data, options: Options, smoothness: bool = False) -> Fitted[AnyPrior]:
     """With `smoothness`, that of the prior's Matérn kernels is chosen by evidence. No kernel means one such."""
     if prior.kernel is None:
         return fit_large(bind(prior.replace(kernel=Matern52()), data), data, options, smoothness=True)
-    search, choices = LargeSearch(prior, data, options), []
-    inducing = search.solver if isinstance(search.solver, Inducing) else None
-    u = search.explore()
-    search.resize(SAMPLES[1])
-    if smoothness:
-        search.start, search.options = u, replace(options, restarts=0)
-        chosen = fit_with_smoothness(search)
-        search, choices = cast("LargeSearch[AnyPrior]", search.variant(chosen.prior)), list(chosen.report.choices)
-        u = search.locate(chosen.prior)
-    elif search.size < search.count and not inducing:
-        u = _reached(search.descend_from(u, ROUGH), search).point.u
-    if inducing:  # twice, since the points are picked where each descent starts
-        u = _reached(search.descend_bound(u, inducing), search).point.u
+    if prior.solver == "inducing" or isinstance(prior.solver, Inducing) or _needs_inducing(prior, data, options):
+        return _by_inducing(prior, data, options, smoothness)
+    search = VecchiaSearch(prior, data, options)
+    fitted = _by_vecchia(search, search.explore().point.u, smoothness)
+    if prior.solver != "auto" or data.count < 2 * EXACT_SAMPLE or not _is_starved(search, fitted.prior):
+        return fitted
+    rival = _on_exact_sample(prior, data, options, smoothness)
+    if not rival.report.converged or not _predicts_better(rival.prior, fitted.prior, data):
+        return fitted
+    choice = f"parameters from an exact fit to about {EXACT_SAMPLE:,} values, which predicted held-out ones better"
+    return replace(rival.noting(choice), score=fitted.score, factorisation=None)  # the score of all the data
+
+
+def _needs_inducing(prior: Prior, data: Data, options: Options) -> bool:
+    """Neighbour sets cannot run a kernel written in Python."""
+    terms = Search(prior, data.rows(_rows(data, EXACT_SAMPLE)), options).model.terms if prior.solver == "auto" else []
+    return any(python_kernels(term.products) for term in terms)
+
+
+def _rows(data: Data, values: int) -> Indices:
+    """Random rows that hold about so many values, and some of every output."""
+    order = np.random.default_rng(0).permutation(data.n)
+    least = (order[seen[order]][:LEAST_VALUES] for seen in data.observed)
+    return np.unique(np.concatenate([order[: values * data.n // data.count], *least]))
+
+
+def _located(search: Search[AnyPrior], prior: AnyPrior) -> Array:
+    return search.coordinates.locate(search.model.layout.pack(prior.parameters))
+
+
+def _on_exact_sample(prior: AnyPrior, data: Data, options: Options, smoothness: bool) -> Fitted[AnyPrior]:
+    exact, sample = prior.replace(solver="exact", max_memory=math.inf), data.rows(_rows(data, EXACT_SAMPLE))
+    fitted = fit_with_smoothness(Search(exact, sample, options)) if smoothness else fit_model(exact, sample, options)
+    return replace(fitted, prior=fitted.prior.replace(solver=prior.solver, max_memory=prior.max_memory))
+
+
+def _by_vecchia(search: VecchiaSearch[AnyPrior], u: Array, smoothness: bool) -> Fitted[AnyPrior]:
+    search.go_on_from(u, SAMPLE)
+    fitted = fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+    if search.size == search.count:
+        return fitted
+    search = cast("VecchiaSearch[AnyPrior]", search.variant(fitted.prior))
+    search.start = _located(search, fitted.prior)
     search.resize(math.inf)
-    outcome = search.descend_bound(u, inducing) if inducing else search.descend_from(u, search.tolerance)
-    return search.fitted(_reached(outcome, search)).noting(*choices)
+    return search.fitted(search.best(search.tolerance)).noting(*fitted.report.choices)
+
+
+def _by_inducing(prior: AnyPrior, data: Data, options: Options, smoothness: bool) -> Fitted[AnyPrior]:
+    """The bound favours functions that its points can follow, so it starts from an exact fit, which does not."""
+    settings = prior.solver if isinstance(prior.solver, Inducing) else Inducing()
+    search = Search(prior, data, options)
+    pooling = Pooling(settings.plan(search.model, data, prior.max_memory), prior.max_memory)
+    first = _on_exact_sample(prior, data, options, smoothness)
+    search, pooled = search.variant(first.prior), pooling.data
+    u = _located(search, first.prior)
+    # The points are picked where each descent starts, so there are two even when the sample is all the data.
+    for part in pooled.rows(_rows(pooled, SAMPLE)), pooled:
+        bound = Bound(
+            search.model, part, InducingPlan(search.model, pooled, settings).select(search.coordinates.theta(u))
+        )
+        evaluate = pooling.with_repeats(bound) if part.n == pooled.n else bound
+        if (start := Objective(search.coordinates, evaluate, options.progress).at(u)) is None:
+            raise ValueError(f"the variational bound is not finite near {first.prior!r}; try solver='vecchia'")
+        outcome = descend(start, options.tolerance or max(0.01, NATS_PER_VALUE * part.count))
+        u = outcome.point.u
+    return search.fitted(outcome).noting(*first.report.choices)
+
+
+def _is_starved(search: VecchiaSearch[AnyPrior], prior: AnyPrior) -> bool:
+    """Whether the sets were too small to see the function's shape, as they are for a smooth one of many inputs."""
+    finder, count = search.likelihoods.finder(*prior.lower(search.data)), search.likelihoods.neighbors
+    return Kriging(finder, count, count).spread - Kriging(finder, 4 * count, count).spread > STARVED
+
+
+def _predicts_better(challenger: Prior, incumbent: Prior, data: Data) -> bool:
+    """By the log density of held-out values, each prior with the approximation that serves it."""
+    rows = np.random.default_rng(1).permutation(_rows(data, TRIAL_SAMPLE))
+    held, rest = (data.rows(np.sort(part)) for part in np.split(rows, [HELD_OUT * data.n // data.count + 1]))
+
+    def losses(prior: Prior) -> Array:
+        model, theta = prior.lower(data)
+        factorisation = approximate_plan(model, rest, prior.max_memory, QUICK).factor(theta)
+        mean, variance = factorisation.moments_among(held.X, held.observed.T)
+        variance += theta[model.noise].diagonal() + (0 if held.y_var is None else held.y_var) + 1e-200
+        return (np.log(variance) + (held.Y - mean) ** 2 / variance)[held.observed.T]
+
+    gains = losses(incumbent) - losses(challenger)
+    return bool(gains.sum() > SIGNIFICANT * gains.std() * math.sqrt(len(gains)))
+
+
+def with_second_term(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
+    """The fit of one ICM or, if the evidence is clearly for it, of a sum of two.
+
+    Outputs often move together over long distances and apart over short ones, which one B cannot express.
+    """
+    prior, options = fitted.prior, replace(options, restarts=0)
+    one, kind = VecchiaSearch(prior, data, options), smoothness_of(prior)
+    unset = prior.kernel.with_parameters(dict.fromkeys(prior.kernel.parameters))
+    smooth, rough = (Matern32, Matern12) if kind in (Matern12, Matern32) else (kind, Matern32)
+    kernel = with_smoothness(unset, smooth) + with_smoothness(unset, rough)
+    two = VecchiaSearch(prior.replace(kernel=kernel), data, options)
+    one.resize(two.size)
+    to_beat = one.best(ROUGH).point.value - NATS_PER_PARAMETER * (two.coordinates.size - one.coordinates.size)
+    two.likelihoods.cells = one.likelihoods.cells
+    best = two.best(ROUGH).point
+    if best.value > to_beat:
+        return fitted
+    return _by_vecchia(two, best.u, False).noting(f"a {smooth.__name__} term and a {rough.__name__} one, by evidence")

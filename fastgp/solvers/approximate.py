@@ -11,14 +11,15 @@ from fastgp.solvers.inducing.bound import Inducers
 from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan
 from fastgp.solvers.protocol import Factorisation, Plan, Unsuitable
 from fastgp.solvers.regrouped import RegroupedPlan
-from fastgp.solvers.vecchia.cells import KNOWN, OUTPUT, SHARE
 from fastgp.solvers.vecchia.solver import Vecchia, VecchiaFactorisation, VecchiaPlan
 
+NEGLIGIBLE = 0.01  # of the noise: inducing points that explain all but this are as good as exact
 
-def approximate_plan(model: Model, data: Data, budget: float) -> Plan:
+
+def approximate_plan(model: Model, data: Data, budget: float, local: Vecchia | None = None) -> Plan:
     """It pools repeated rows itself. A factorisation's own plan names the approximation that it is."""
     try:
-        return EitherPlan(Vecchia().plan(model, data, budget), budget)
+        return EitherPlan((local or Vecchia()).plan(model, data, budget), budget)
     except Unsuitable:
         return Inducing().plan(model, data, budget)
 
@@ -26,10 +27,11 @@ def approximate_plan(model: Model, data: Data, budget: float) -> Plan:
 def inducing_serves_better(local: VecchiaFactorisation, summary: InducingFactorisation) -> bool:
     """Neighbours cannot average much noise away, and inducing points cannot follow fine detail."""
     model, theta, probes = local.model, local.theta, local.kriging.probes
-    points, outputs = local.finder.cells.points(probes), probes[:, OUTPUT].astype(np.intp)
-    noise = theta[model.noise].diagonal()[outputs] * probes[:, SHARE] + probes[:, KNOWN]
+    points, noise = local.finder.cells.points(probes), local.kriging.probe_noise
     features = Inducers(model, theta, summary.points).features(points)
     unexplained = np.maximum(model.program.diagonal(theta, points) - np.einsum("uc,uc->c", features, features), 0)
+    if np.all(unexplained <= NEGLIGIBLE * noise):
+        return True
     # Learning M values from N adds about M/N of the variance that they leave.
     variances = (noise + unexplained) * (1 + len(summary.points) / local.data.count)
     return bool(np.log(variances + 1e-300).mean() < local.kriging.spread)

@@ -26,6 +26,7 @@ from fastgp.solvers.dense import Cells
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
 
 LEAST_NOISE = 1e-10  # of the prior variance: the bound divides by the noise
+JITTER = 1e-12  # on K_uu, and always there, so that the bound stays smooth as the points become redundant
 BLOCK_NUMBERS = 1 << 20  # in one block of A
 CORRELATED_BLOCK = 256  # cells, whose noise is held as a whole matrix
 
@@ -37,6 +38,7 @@ class Inducers:
         self.model, self.theta, self.points = model, theta, points
         matrix = Symmetric(len(points))
         model.program.matrix(theta, points, points, matrix.upper, True)
+        matrix.diagonal[:] *= 1 + JITTER
         matrix.diagonal[matrix.diagonal == 0] = 1  # a cell without variance tells nothing, at any scale
         self.cholesky = Cholesky(matrix)
 
@@ -222,6 +224,7 @@ class Collapsed(Evaluation):
         mixing = factor.unwhiten(self.posterior.solve(self.gram), overwrite=True)
         gradient = np.sum(self.bound.pieces.map(Piece.gradient, self.inducers, self.added, self.beta, mixing), axis=0)
         weights = factor.unwhiten(multiply(self.gram, mixing.T), overwrite=True) + np.outer(self.beta, self.beta)
+        np.einsum("ii->i", weights)[:] *= 1 + JITTER
         gradient[program.slots] -= program.pullback(self.theta, points, points, weights) / 2
         return gradient
 

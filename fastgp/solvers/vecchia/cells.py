@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -48,6 +49,12 @@ class Cells:
             cells[:, VALUE], cells[:, ROW] = data.Y[rows, outputs], rows
             cells[:, SHARE] = 1 if data.repeats is None else 1 / data.repeats[rows]
             cells[:, KNOWN] = 0 if data.y_var is None else data.y_var[rows, outputs]
+
+    def under(self, model: Model) -> Cells:
+        """The same cells for a model that differs only in its kernel's factors."""
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     @cached_property
     def numbers(self) -> Array:

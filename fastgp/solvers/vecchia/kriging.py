@@ -19,8 +19,10 @@ from fastgp.solvers.vecchia.cells import KNOWN, OUTPUT, ROW, SHARE, latent_cells
 from fastgp.solvers.vecchia.neighbors import Finder
 
 PROBES = 128  # cells that show how many neighbours are worth having
-WORTHWHILE = 0.02  # the share of a prediction's variance that twice the neighbours must remove
-MOST_NEIGHBORS = 400
+MOST_NEIGHBORS = 480
+# The share of the variance that each further neighbour must remove on USUAL_SIZE values. On fewer, where an exact
+# solver is the alternative, accuracy counts for more; on more, speed does.
+WORTHWHILE, USUAL_SIZE = 5e-4, 100_000
 ISOLATED = 3  # times as many neighbours for a target in a gap, where no near cell screens off those behind it
 
 
@@ -49,28 +51,36 @@ class Kriging:
     def __init__(self, finder: Finder, count: int | None, least: int) -> None:
         self.finder, self.cells, self.conditioner = finder, finder.cells, finder.conditioner
         self._count, self._least = count, least
-        self._spreads: dict[int, float] = {}
+        self._variances: dict[int, Array] = {}
 
     @cached_property
     def probes(self) -> Array:
         return self.cells.table[np.random.default_rng(0).permutation(evenly_spaced(self.cells.count, 4096))[:PROBES]]
 
-    def _probe(self, count: int) -> float:
-        if count not in self._spreads:
-            variances = self.conditioner.condition(self.probes, self.finder.around(self.probes, count))[1]
-            self._spreads[count] = float(np.log(variances + 1e-300).mean())
-        return self._spreads[count]
+    def _probe(self, count: int) -> Array:
+        """The variances with which the probes are predicted from other rows."""
+        if count not in self._variances:
+            self._variances[count] = self.conditioner.condition(self.probes, self.finder.around(self.probes, count))[1]
+        return self._variances[count] + 1e-300
+
+    @cached_property
+    def probe_noise(self) -> Array:
+        noise = self.finder.theta[self.cells.model.noise].diagonal()[self.probes[:, OUTPUT].astype(np.intp)]
+        return noise * self.probes[:, SHARE] + self.probes[:, KNOWN]
 
     @property
     def spread(self) -> float:
-        """The mean log variance with which the probes are predicted from other rows."""
-        return self._probe(self.count)
+        """The probes' mean log variance."""
+        return float(np.log(self._probe(self.count)).mean())
 
     @cached_property
     def count(self) -> int:
         count = self._count or min(2 * self._least, max(self._least, MOST_NEIGHBORS))
+        size = self.cells.count / USUAL_SIZE
+        ignored = self.probe_noise * max(0, 1 - size)  # the less noise counts, the more the function's error does
         while self._count is None and count < self.cells.count and 2 * count <= MOST_NEIGHBORS:
-            if self._probe(2 * count) > self._probe(count) - WORTHWHILE:
+            gain = -np.log((self._probe(2 * count) - ignored) / (self._probe(count) - ignored)).mean()
+            if gain < WORTHWHILE * np.sqrt(size) * count:
                 break
             count *= 2
         return int(min(count, self.cells.count))

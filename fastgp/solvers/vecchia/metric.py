@@ -16,14 +16,22 @@ CATEGORY_PERIOD = (3 + 5**0.5) / 2  # whole numbers wound on this circle fall fa
 
 
 class Metric:
-    """Each axis is a column, straight or wound on a circle, weighted by variance/ℓ² over the kernel's factors."""
+    """Each axis is a column, straight or wound on a circle, weighted by variance/ℓ² over the kernel's factors.
 
-    def __init__(self, model: Model, theta: Array, X: Array) -> None:
+    The variances are those of one output or, by default, each term's mean share of the outputs'.
+    """
+
+    def __init__(self, model: Model, theta: Array, X: Array, output: int | None = None) -> None:
         weights: dict[tuple[int, float], float] = defaultdict(float)  # by column and period, which is 0 if straight
         self.shifts = np.zeros((model.m, X.shape[1]))
-        for term in model.terms:
+        among = slice(None) if output is None else slice(output, output + 1)
+        shares = np.zeros((len(model.terms), model.m))
+        for own, term in zip(shares, model.terms, strict=True):
+            own[list(term.outputs)] = term.B(theta).diagonal()
+        shares /= model.prior_variance(theta, X[:1])[0] + 1e-150
+        for term, share in zip(model.terms, shares[:, among].mean(axis=1), strict=True):
             for product in term.products:
-                size = np.trace(term.B(theta)) * np.prod([theta[span(factor.variance)].prod() for factor in product])
+                size = share * np.prod([theta[span(factor.variance)].prod() for factor in product])
                 for factor in (factor for factor in product if factor.lengthscale):
                     count = len(factor.columns)
                     periods = np.full(count, CATEGORY_PERIOD if factor.kind == "hamming" else 0.0)
@@ -31,7 +39,7 @@ class Metric:
                     if factor.kind == "periodic":
                         periods = theta[span(factor.extra)]
                     elif factor.kind == "convolved":
-                        precisions = precisions.reshape(-1, count).mean(axis=0)
+                        precisions = precisions.reshape(-1, count)[among].mean(axis=0)
                         self.shifts[:, factor.columns] = theta[span(factor.extra)].reshape(-1, count)
                     for column, period, precision in np.broadcast(factor.columns, periods, precisions):
                         weights[column, period] += size * precision

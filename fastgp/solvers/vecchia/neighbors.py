@@ -7,6 +7,7 @@ output at the same place against the same output further off.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -17,10 +18,12 @@ from fastgp.solvers.vecchia.cells import OUTPUT, ROW, Cells
 from fastgp.solvers.vecchia.metric import Metric
 
 SMALLEST_TREE = 256
-# Leaves of a tree that one search may visit. That is enough to be exact in a few dimensions. In many, where an
-# exact search would measure most pairs, it finds points almost as near and keeps the cost linear.
-FITTING_EFFORT, PREDICTING_EFFORT = 48, 512
+# Leaves that a search may visit, besides one for every two points wanted. That is all but exact in a few dimensions.
+# In many, where an exact search would measure most pairs, it finds points almost as near and keeps the cost linear.
+LEAST_EFFORT = 24
 COARSE_LEVELS = (3, 6)  # halvings of the data, whose nearest points reach across gaps
+FAR = 10  # neighbours for each candidate from each of those
+STRIDES, BEYOND = (2, 8, 32), 3  # multiples of the distance to a gap's near edge; cells found from each
 MOST_PARTNERS = 6  # other outputs tried in each row
 INFORMATIVE = 32  # how many of a prediction's neighbours are chosen one by one
 
@@ -28,21 +31,47 @@ INFORMATIVE = 32  # how many of a prediction's neighbours are chosen one by one
 class Pyramid:
     """Searches among some cells, or among the first half of them, the first quarter, and so on."""
 
-    def __init__(self, places: Array, numbers: Array | None = None) -> None:
-        self.places, self.numbers = places, numbers
-        self.top = (len(places) // SMALLEST_TREE // 2).bit_length()
+    def __init__(self, cells: Cells, metric: Metric, numbers: Array | None = None) -> None:
+        self.cells, self.metric, self.numbers = cells, metric, numbers
+        self.places = self._places(cells.table if numbers is None else cells.table[numbers])
+        self.top = (len(self.places) // SMALLEST_TREE // 2).bit_length()
         self.trees: dict[int, core.Tree] = {}
 
-    def nearest(self, queries: Array, count: int, level: int, before: Indices | None) -> Array:
+    def _places(self, cells: Array) -> Array:
+        return self.metric(self.cells.points(cells), cells[:, OUTPUT])
+
+    def distances(self, targets: Array, rank: int) -> Array:
+        """To the `rank`-th nearest cell, roughly."""
+        queries = self._places(targets)
+        if len(self.places) == 0:
+            return np.zeros(len(targets))
+        found = self._tree(0).nearest(queries, rank, LEAST_EFFORT)
+        gaps = self.places[found] - queries[:, None]
+        return np.sqrt(np.einsum("tkc,tkc->tk", gaps, gaps).max(axis=1, where=found >= 0, initial=0))
+
+    def beyond(self, targets: Array) -> Array:
+        """Cells on the far side of a gap: the nearest to some points that lie ever further from its near edge."""
+        if len(self.places) == 0:
+            return np.full((len(targets), len(STRIDES) * BEYOND), -1, dtype=np.intc)
+        queries, tree = self._places(targets), self._tree(0)
+        away = queries - self.places[tree.nearest(queries, 1, LEAST_EFFORT)[:, 0]]
+        return self._renumbered(np.hstack([tree.nearest(queries + s * away, BEYOND, LEAST_EFFORT) for s in STRIDES]))
+
+    def nearest(self, targets: Array, count: int, level: int, before: Indices | None) -> Array:
         """Among the first 2^−level of the cells or, given `before`, of those numbered below it."""
+        queries = self._places(targets)
+        if len(self.places) == 0:
+            return np.full((len(targets), count), -1, dtype=np.intc)
         if before is None:
-            return self._renumbered(self._tree(min(level, self.top)).nearest(queries, count, PREDICTING_EFFORT))
+            return self._renumbered(
+                self._tree(min(level, self.top)).nearest(queries, count, 2 * LEAST_EFFORT + count // 2)
+            )
         limits = ((before if self.numbers is None else np.searchsorted(self.numbers, before)) >> level).astype(np.intc)
         levels = np.minimum(np.log2(len(self.places) // np.maximum(limits, 1)).astype(int), self.top)
         found = np.empty((len(queries), count), dtype=np.intc)
         for shared in np.unique(levels):
             among = np.flatnonzero(levels == shared)
-            found[among] = self._tree(shared).nearest(queries[among], count, FITTING_EFFORT, limits[among])
+            found[among] = self._tree(shared).nearest(queries[among], count, LEAST_EFFORT + count // 2, limits[among])
         return self._renumbered(found)
 
     def _tree(self, level: int) -> core.Tree:
@@ -70,22 +99,32 @@ class Finder:
         self.conditioner = core.Conditioner(
             model.program, theta, model.linear_slots, model.has_correlated_noise, cells.table
         )
-        kinds = [factor.kind for term in model.terms for product in term.products for factor in product]
-        self.is_radial = model.m == 1 and kinds == ["euclidean"]
-
-    def _places(self, cells: Array) -> Array:
-        return self.metric(self.cells.points(cells), cells[:, OUTPUT])
+        self.is_linked = len(model.groups()) < model.m
+        kinds = [[factor.kind for product in term.products for factor in product] for term in model.terms]
+        self.is_radial = not self.is_linked and kinds == [["euclidean"]] * model.m
 
     @cached_property
     def _all(self) -> Pyramid:
-        return Pyramid(self._places(self.cells.table))
+        return Pyramid(self.cells, self.metric)
 
     @cached_property
     def _by_output(self) -> list[Pyramid]:
-        if self.cells.model.m == 1:
+        cells, model = self.cells, self.cells.model
+        if model.m == 1:
             return [self._all]
-        each = (np.flatnonzero(self.cells.outputs == output).astype(np.intc) for output in range(self.cells.model.m))
-        return [Pyramid(self._all.places[numbers], numbers) for numbers in each]
+        return [
+            Pyramid(
+                cells,
+                self.metric if model.is_separable else Metric(model, self.theta, cells.data.X, output),
+                np.flatnonzero(cells.outputs == output).astype(np.intc),
+            )
+            for output in range(model.m)
+        ]
+
+    def _each_output(self, targets: Array) -> Iterator[tuple[Pyramid, Indices | slice]]:
+        for output, pyramid in enumerate(self._by_output):
+            if len(among := np.flatnonzero(targets[:, OUTPUT] == output)):
+                yield pyramid, among if len(among) < len(targets) else slice(None)
 
     @cached_property
     def _partners(self) -> Indices:
@@ -96,28 +135,29 @@ class Finder:
         np.fill_diagonal(likeness, np.inf)
         return np.argsort(-likeness, axis=1, kind="stable")[:, 1 : 1 + MOST_PARTNERS]
 
-    def _same_output(self, targets: Array, counts: dict[int, int], before: Indices | None) -> Array:
+    def _same_output(
+        self, targets: Array, counts: dict[int, int], before: Indices | None, reaching: bool = False
+    ) -> Array:
         """The nearest cells of each target's own output: so many from each level."""
-        places, found = self._places(targets), np.empty((len(targets), sum(counts.values())), dtype=np.intc)
-        for output, pyramid in enumerate(self._by_output):
-            if len(among := np.flatnonzero(targets[:, OUTPUT] == output)):
-                queries, limits = places[among], None if before is None else before[among]
-                found[among] = np.hstack([pyramid.nearest(queries, counts[level], level, limits) for level in counts])
+        found = np.empty((len(targets), sum(counts.values()) + reaching * len(STRIDES) * BEYOND), dtype=np.intc)
+        for pyramid, among in self._each_output(targets):
+            own, limits = targets[among], None if before is None else before[among]
+            near = [pyramid.nearest(own, counts[level], level, limits) for level in counts]
+            found[among] = np.hstack([*near, pyramid.beyond(own)] if reaching else near)
         return found
 
-    def _candidates(self, targets: Array, count: int, before: Indices | None) -> Array:
-        cells, few = self.cells, count // 6 + 1
-        far = dict.fromkeys(COARSE_LEVELS, few)
-        if cells.model.m == 1:
-            return self._same_output(targets, {0: 2 * count + 1} | far, before)
-        own = self._same_output(targets, {0: count // 2 + 1} | far, before)
+    def _candidates(self, targets: Array, count: int, before: Indices | None, reaching: bool = False) -> Array:
+        cells, far = self.cells, dict.fromkeys(COARSE_LEVELS, count // FAR + 1)
+        if not self.is_linked:
+            return self._same_output(targets, {0: 2 * count + 1} | far, before, reaching)
+        own = self._same_output(targets, {0: count // 2 + 1} | far, before, reaching)
         # Another output says most when its values are known too where this one's are.
         rows = np.column_stack([targets[:, ROW].astype(np.intp), np.where(own < 0, -1, cells.rows[own])])
         beside = cells.numbers[rows[:, :, None], self._partners[targets[:, OUTPUT].astype(np.intp), None]]
         beside = beside.reshape(len(targets), -1)
         if before is not None:
             beside[beside >= before[:, None]] = -1
-        return distinct(np.hstack([own, beside, self._all.nearest(self._places(targets), count, 0, before)]))
+        return distinct(np.hstack([own, beside, self._all.nearest(targets, count, 0, before)]))
 
     def earlier(self, numbers: Indices, count: int) -> Array:
         """Sets for some of the cells, each from among those that come before it."""
@@ -125,20 +165,21 @@ class Finder:
         for block in blocks(len(numbers), 8 * count):
             before, targets = numbers[block], self.cells.table[numbers[block]]
             if self.is_radial:
-                sets[block] = self._all.nearest(self._places(targets), count, 0, before)
+                sets[block] = self._same_output(targets, {0: count}, before)
             else:
                 sets[block] = self.conditioner.choose(targets, self._candidates(targets, count, before), count)
         return sets
 
     def distances(self, targets: Array, rank: int) -> Array:
         """From each target to the `rank`-th nearest cell of its output, not counting the target itself."""
-        found = self._same_output(targets, {0: rank + int(targets[0, ROW] >= 0)}, None)
-        gaps = self._all.places[found] - self._places(targets)[:, None]
-        return np.sqrt(np.einsum("tkc,tkc->tk", gaps, gaps).max(axis=1, where=found >= 0, initial=0))
+        found = np.empty(len(targets))
+        for pyramid, among in self._each_output(targets):
+            found[among] = pyramid.distances(targets[among], rank + int(targets[0, ROW] >= 0))
+        return found
 
     def around(self, targets: Array, count: int, reaching: bool = False) -> Array:
         """Sets of about `count` for predicting any cells, from all but their own rows. `reaching` adds far cells."""
-        cells, m, held_out = self.cells, self.cells.model.m, int(targets[0, ROW] >= 0)
+        cells, held_out = self.cells, int(targets[0, ROW] >= 0)
 
         def without_own_row(sets: Array) -> Array:
             return np.where(cells.rows[sets] == targets[:, ROW, None], -1, sets) if held_out else sets
@@ -146,16 +187,18 @@ class Finder:
         if count >= cells.count:
             return without_own_row(np.tile(np.arange(cells.count, dtype=np.intc), (len(targets), 1)))
         if self.is_radial and not reaching:
-            return without_own_row(self._all.nearest(self._places(targets), count + held_out, 0, None))
+            return without_own_row(self._same_output(targets, {0: count + held_out}, None))
         chosen = 0 if self.is_radial else min(count, INFORMATIVE)
         sets, rest = [], count - chosen
         if chosen:
             sets.append(
-                self.conditioner.choose(targets, without_own_row(self._candidates(targets, chosen, None)), chosen)
+                self.conditioner.choose(
+                    targets, without_own_row(self._candidates(targets, chosen, None, reaching)), chosen
+                )
             )
         if rest:  # which mostly average the noise away
             far = dict.fromkeys(COARSE_LEVELS if reaching else (), count // 12 + 1)
-            sets.append(self._same_output(targets, {0: count if m == 1 else count // 2} | far, None))
-        if rest and m > 1:
-            sets.append(self._all.nearest(self._places(targets), chosen + rest // 2, 0, None))
+            sets.append(self._same_output(targets, {0: count // 2 if self.is_linked else count} | far, None, reaching))
+        if rest and self.is_linked:
+            sets.append(self._all.nearest(targets, chosen + rest // 2, 0, None))
         return distinct(without_own_row(np.hstack(sets)))

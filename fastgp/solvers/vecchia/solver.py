@@ -59,11 +59,6 @@ class VecchiaPlan(Plan):
         self.flops = data.count * self.neighbors**2 * (200.0 + self.neighbors)
         self.memory = data.count * (4.0 * self.neighbors + 8 * (12 + len(model.coefficients) + 5 * data.d))
 
-    def finder(self, theta: Array, cells: Cells | None = None) -> Finder:
-        """Given `cells`, their order is kept."""
-        metric = Metric(self.model, theta, self.data.X)
-        return Finder(cells or Cells(self.model, self.data, metric), theta, metric)
-
     def factor(self, theta: Array) -> VecchiaFactorisation:
         return VecchiaFactorisation(self, theta)
 
@@ -75,7 +70,8 @@ class VecchiaFactorisation(Approximation):
 
     @cached_property
     def finder(self) -> Finder:
-        return self.plan.finder(self.theta)
+        metric = Metric(self.model, self.theta, self.data.X)
+        return Finder(Cells(self.model, self.data, metric), self.theta, metric)
 
     @cached_property
     def kriging(self) -> Kriging:
