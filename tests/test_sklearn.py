@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks  # noqa: E402
 from fastgp.sklearn import GPClassifier, GPRegressor  # noqa: E402
 
 
-@parametrize_with_checks([GPRegressor()])
+@parametrize_with_checks([GPRegressor(), GPClassifier()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
