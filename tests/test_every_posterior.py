@@ -27,7 +27,7 @@ KINDS = {
     "conjugate gradients": (GP(k.Matern52(), solver="conjugate_gradients"), GAPS),
     "vecchia": (GP(k.Matern52(), solver=solvers.Vecchia(neighbors=8)), GAPS),
     "inducing": (GP(k.Matern52(), solver="inducing"), GAPS),
-    "log": (GP(k.SE(), warp="log"), Y),
+    "log": (GP(k.SE(), warp="log", solver="grid"), Y),
     "boxcox": (GP(k.SE(), warp="boxcox"), GAPS),
     "matrix": (fastgp.MatrixGP(), Y),
     "student matrix": (fastgp.MatrixGP(df=5), Y),
