@@ -57,6 +57,8 @@ def _input_matrix(kernel: Any, path: str, X: Any, Z: Any, values: Values) -> Any
     lengthscale = own["lengthscale"]
     if isinstance(kernel, k.Linear):
         shape = (X / lengthscale) @ (Z / lengthscale).T
+    elif isinstance(kernel, k.Trend):
+        shape = ((X - kernel.origin) / lengthscale) @ ((Z - kernel.origin) / lengthscale).T
     elif isinstance(kernel, k.Categorical):
         shape = np.exp(-((X[:, None] != Z) / lengthscale**2).sum(axis=2) / 2)
     elif isinstance(kernel, k.Periodic):
