@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 NATIVE = $(wildcard $(addprefix fastgp/_native/,*.c *.h *.pyx *.pxd *.pxi loops/*.h))
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint sanitize clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,13 @@ lint: $(VENV)/built-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Builds a checked copy, and runs on it the tests that cover each instruction set. It needs GCC on Linux.
+sanitize: $(VENV)/built-dev
+	FASTGP_SANITIZE=1 $(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/sanitize/site .
+	cd build/sanitize/site && PYTHONPATH="$$PWD" ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		"$(abspath $(BIN))/python" -m pytest -q --capture=sys $$(grep -l instruction_set ../../../tests/test_*.py)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -2,12 +2,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from fastgp.benchmark import compare_with_naive
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.skipif(not (ROOT / "bench").is_dir(), reason="bench/ comes only with a checkout")
 
 
 def bench(*arguments):

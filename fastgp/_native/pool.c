@@ -12,6 +12,15 @@
 #define LINGER_SECONDS 3e-4
 #define ALIGNMENT 128
 
+/* Under the sanitizer, the space between the threads' scratches is out of bounds. */
+#ifdef FASTGP_SANITIZE
+#include <sanitizer/asan_interface.h>
+#define GUARD_BYTES 4096
+#else
+#define GUARD_BYTES 0
+#define ASAN_POISON_MEMORY_REGION(start, bytes) (void)0
+#endif
+
 typedef struct {
     Task task;
     void *job;
@@ -115,10 +124,12 @@ static void withdraw(Work *work) {
 int fastgp_parallel(Task task, void *job, idx count, int threads, size_t scratch_bytes) {
     if (count <= 0) return 0;
     if (threads > count) threads = (int)count;
-    scratch_bytes = (scratch_bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    char *memory = malloc(threads * scratch_bytes + ALIGNMENT);
+    size_t stride = (scratch_bytes + GUARD_BYTES + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    char *memory = malloc(threads * stride + ALIGNMENT);
     if (!memory) return -1;
-    Work work = {task, job, count, memory + (-(size_t)memory % ALIGNMENT), scratch_bytes, 0, 0};
+    Work work = {task, job, count, memory + (-(size_t)memory % ALIGNMENT), stride, 0, 0};
+    for (int seat = 0; seat < threads; seat++)
+        ASAN_POISON_MEMORY_REGION(work.scratch + seat * stride + scratch_bytes, stride - scratch_bytes);
     int shared = threads > 1 && offer(&work, threads - 1);
     run_tasks(&work, 0);
     if (shared) withdraw(&work);
