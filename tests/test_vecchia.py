@@ -78,7 +78,8 @@ def test_the_likelihood_is_the_product_of_textbook_conditionals(sparse):
     stacked = cells.outputs * reference.n + cells.rows
     residuals = reference.y - naive.prior_mean(sparse.gp, sparse.X, reference.m)
     for number, neighbors in enumerate(factorisation.terms.neighbors):
-        assert neighbors.max() < number and len(set(neighbors) - {-1}) == min(7, number)
+        earlier = number if factorisation.finder.is_linked else np.sum(cells.outputs[:number] == cells.outputs[number])
+        assert neighbors.max() < number and len(set(neighbors) - {-1}) == min(7, earlier)
         members = stacked[[*neighbors[neighbors >= 0], number]]
         root = np.linalg.cholesky(reference.C[np.ix_(members, members)])
         total -= np.linalg.solve(root, residuals[members])[-1] ** 2 / 2 + np.log(root[-1, -1] * np.sqrt(2 * np.pi))

@@ -23,7 +23,7 @@ SMALLEST_TREE = 256
 LEAST_EFFORT = 24
 COARSE_LEVELS = (3, 6)  # halvings of the data, whose nearest points reach across gaps
 FAR = 10  # neighbours for each candidate from each of those
-STRIDES, BEYOND = (2, 8, 32), 3  # multiples of the distance to a gap's near edge; cells found from each
+STRIDES, BEYOND = (1, 3, 7, 15, 31), 2  # multiples of the distance to a gap's near edge; cells found from each
 MOST_PARTNERS = 6  # other outputs tried in each row
 INFORMATIVE = 32  # how many of a prediction's neighbours are chosen one by one
 
