@@ -6,7 +6,9 @@ from contract import assert_close, covariance_matrix
 
 import fastgp
 from fastgp import naive
+from fastgp._native import core
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, along, multiply
+from fastgp.linalg.band import BandForm
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -144,3 +146,27 @@ def test_kron_matvec_beyond_the_cache(shapes, count, rng):
     for factor in factors:
         expected = (factor @ expected.reshape(factor.shape[1], -1)).T
     assert_close(fastgp.kron_matvec(factors, v), expected.reshape(count, -1).T, 1e-13)
+
+
+def test_products_with_an_upper_triangle(rng):
+    for n in [*SMALL, 383, 385, 393]:
+        matrix, vectors = covariance_matrix(rng, n), rng.normal(size=(n, rng.choice(SMALL)))
+        for upper in layouts(np.where(np.tri(n, k=-1), np.nan, matrix)):
+            found = core.multiply(upper, vectors, np.empty(vectors.shape), symmetric=True)
+            assert_close(found, matrix @ vectors, 1e-13)
+
+
+@pytest.mark.parametrize("length", [1e-3, 0.02, 1.0, 1e3], ids=["identity", "underflow", "usual", "rank one"])
+def test_shifts_of_a_band_form(length, rng):
+    b, s, weights = np.array([0.0, 1.0, 30.0]), np.array([2.0, 0.1, 0.5]), rng.normal(size=3)
+    for n in [1, 7, 23, 24, 25, 26, 32, 33, 47, 48, 49, 73, 121, 150, *[409] * (length == 1)]:
+        K, vectors = fastgp.kernels.SE(length)(rng.normal(size=(n, 3))), rng.normal(size=(n, rng.choice([1, 5])))
+        form, inverses = BandForm(Symmetric.of(K)), np.linalg.inv(b[:, None, None] * K + s[:, None, None] * np.eye(n))
+        rotated, factors = form.rotate(vectors.copy()), form.factors(b, s)
+        assert_close(form.rotate_back(form.times(rotated)), K @ vectors, 1e-13)
+        assert_close([form.rotate_back(factor.solve(rotated)) for factor in factors], inverses @ vectors, 1e-11)
+        assert_close([factor.log_determinant for factor in factors], -np.linalg.slogdet(inverses)[1], 1e-11)
+        total, traces = form.inverse_sum(factors, weights)
+        form.rotate_back_both_sides(total)
+        assert_close(total.full(), np.tensordot(weights, inverses, 1), 1e-11)
+        assert_close(traces, [np.tensordot(inverses, K), np.trace(inverses, axis1=1, axis2=2)], 1e-11)

@@ -1,29 +1,39 @@
 # Products, factorisations and solves. Part of core.pyx.
 
+from libc.math cimport INFINITY
+
+
 cdef int flags_of(bint accumulate, bint upper) noexcept nogil:
     return native.ACCUMULATE * accumulate | native.UPPER * upper
 
 
-def multiply(cnp.ndarray a, cnp.ndarray b, cnp.ndarray out, double scale=1, bint accumulate=False, bint upper=False):
+def multiply(cnp.ndarray a, cnp.ndarray b, cnp.ndarray out, double scale=1, bint accumulate=False, bint upper=False,
+             bint symmetric=False):
     cdef View left = as_view(a), right = as_view(b), result = as_view(out)
     require(a.ndim == 2 and left.columns == right.rows, "factors that do not match")
     require(result.rows == left.rows and result.columns == right.columns, "a product of the wrong shape")
+    require(not symmetric or left.rows == left.columns, "a symmetric factor that is not square")
+    cdef int flags = flags_of(accumulate, upper) | native.SYMMETRIC * symmetric
     if left.columns == 0 and not accumulate:
         out.fill(0)
     cdef int status, threads = threads_for(2. * (left.rows + 16) * (left.columns + 16) * right.columns)
     with nogil:
-        status = loops.multiply(left, right, result, scale, flags_of(accumulate, upper), threads)
+        status = loops.multiply(left, right, result, scale, flags, threads)
     checked(status)
     return out
+
+
+def aligned(idx size):
+    cdef cnp.ndarray memory = np.empty(size + 8)
+    cdef idx start = (-<size_t>cnp.PyArray_DATA(memory) % 64) // sizeof(double)
+    return memory[start:start + size]
 
 
 def triangles(idx n):
     cdef idx padded = (n + native.FACTOR_ALIGNMENT - 1) // native.FACTOR_ALIGNMENT * native.FACTOR_ALIGNMENT
     # Rows an odd number of cache lines apart do not evict one another.
     cdef idx width = ((padded + native.SPILL) // 8 | 1) * 8
-    cdef cnp.ndarray memory = np.empty(padded * width + 8)
-    cdef idx start = (-<size_t>cnp.PyArray_DATA(memory) % 64) // sizeof(double)
-    buffer = memory[start:start + padded * width].reshape(padded, width)
+    buffer = aligned(padded * width).reshape(padded, width)
     return buffer[:, :padded], buffer[:n, native.SPILL:native.SPILL + n]
 
 
@@ -40,9 +50,13 @@ cdef Matrix as_square(cnp.ndarray array) except *:
     return square
 
 
+cdef bint is_band(Matrix factor) noexcept:
+    return factor.step == native.BAND + native.FACTOR_ALIGNMENT
+
+
 def cholesky(cnp.ndarray upper, cnp.ndarray lower, double jitter):
     cdef Matrix source = as_square(upper), factor = as_factor(lower, source.rows)
-    cdef int status, threads = threads_for((<double>source.rows) ** 3 / 3)
+    cdef int status, threads = 1 if is_band(factor) else threads_for((<double>source.rows) ** 3 / 3)
     with nogil:
         status = loops.cholesky(source, factor, jitter, threads)
     return checked(status)
@@ -60,7 +74,8 @@ def solve(cnp.ndarray lower, cnp.ndarray vectors, bint forward, bint backward, c
     cdef View given = as_view(vectors)
     cdef Matrix factor = as_factor(lower, given.rows)
     cdef double *squares = NULL if norms is None else as_vector(norms, given.columns)
-    cdef int status, threads = threads_for(<double>given.rows * given.rows * given.columns * (forward + backward))
+    cdef double width = 4 * native.BAND if is_band(factor) else given.rows
+    cdef int status, threads = threads_for(width * given.rows * given.columns * (forward + backward))
     with nogil:
         status = loops.solve(factor, given, native.FORWARD * forward | native.BACKWARD * backward, squares, threads)
     checked(status)
@@ -76,14 +91,75 @@ def blend(cnp.ndarray source, cnp.ndarray target, double scale=1, bint accumulat
     checked(status)
 
 
-def gram_distances(cnp.ndarray X, cnp.ndarray Z, cnp.ndarray weights, cnp.ndarray x_norms, cnp.ndarray z_norms,
-                   cnp.ndarray gram):
-    cdef Matrix x = as_matrix(X), z = as_matrix(Z), out = as_matrix(gram)
-    require(x.columns == z.columns and out.rows == x.rows and out.columns == z.rows, "shapes that do not match")
-    cdef double *scales = as_vector(weights, x.columns)
-    cdef double *x_squares = as_vector(x_norms, x.rows)
-    cdef double *z_squares = as_vector(z_norms, z.rows)
-    cdef int status, threads = threads_for(30. * x.rows * z.rows)
+def distances(cnp.ndarray X, cnp.ndarray Z, cnp.ndarray scales):
+    cdef Matrix x = as_matrix(X), z = as_matrix(Z)
+    require(x.columns == z.columns and x.rows > 0 and z.rows > 0, "points of different widths, or none")
+    out = np.empty((x.rows, z.rows))
+    cdef Matrix result = as_matrix(out)
+    cdef double *given = as_vector(scales, x.columns)
+    cdef int status, threads = threads_for((30. + 2 * x.columns) * x.rows * z.rows)
     with nogil:
-        status = loops.gram_distances(x, z, scales, x_squares, z_squares, out, threads)
+        status = loops.distances(x, z, given, result, threads)
+    checked(status)
+    return out
+
+
+def is_within(cnp.ndarray array, double low):
+    cdef idx size = cnp.PyArray_SIZE(array), i
+    cdef double *values = as_vector(array, size)
+    for i in range(size):
+        if not low < values[i] < INFINITY:
+            return False
+    return True
+
+
+cdef bytearray as_matrices(arrays):
+    """A C array of them, valid while both the result and the arrays live."""
+    cdef bytearray memory = bytearray(len(arrays) * sizeof(Matrix))
+    for i, array in enumerate(arrays):
+        (<Matrix *><char *>memory)[i] = as_matrix(array)
+    return memory
+
+
+def kronecker(factors, cnp.ndarray source, cnp.ndarray target):
+    cdef View given = as_view(source), result = as_view(target)
+    cdef bytearray memory = as_matrices(factors)
+    cdef Matrix *matrices = <Matrix *><char *>memory
+    cdef int status, i, count = len(factors)
+    cdef double rows = 1, columns = 1, flops = 30
+    for i in range(count):
+        rows, columns, flops = rows * matrices[i].rows, columns * matrices[i].columns, flops + 2 * matrices[i].rows
+    require(0 < columns == given.rows and 0 < rows == result.rows and given.columns == result.columns,
+            "factors that do not match")
+    cdef int threads = threads_for(flops * given.rows * given.columns)
+    with nogil:
+        status = loops.kronecker(matrices, count, given, result, threads)
+    checked(status)
+    return target
+
+
+def band_layout():
+    return native.BAND, native.FACTOR_ALIGNMENT
+
+
+def reflect(cnp.ndarray rows, cnp.ndarray normals):
+    cdef Matrix given = as_matrix(rows), found = as_matrix(normals)
+    require(found.columns == given.columns and found.rows == min(given.rows, given.columns), "the wrong normals")
+    with nogil:
+        loops.reflect(given, found)
+
+
+def band_inverses(factors, cnp.ndarray weights, cnp.ndarray band, cnp.ndarray upper, cnp.ndarray traces):
+    cdef Matrix given = as_square(band), target = as_square(upper)
+    cdef int status, count = len(factors)
+    require(count > 0 and 0 < given.rows == target.rows, "no factors, or triangles of different orders")
+    for lower in factors:
+        require(is_band(as_factor(lower, given.rows)), "a factor that is not of a band")
+    cdef bytearray memory = as_matrices(factors)
+    cdef Matrix *matrices = <Matrix *><char *>memory
+    cdef double *scales = as_vector(weights, count)
+    cdef double *found = as_vector(traces, 2 * count)
+    cdef int threads = threads_for(2. * native.BAND * count * given.rows * given.rows)
+    with nogil:
+        status = loops.band_inverses(matrices, count, scales, given, target, found, threads)
     checked(status)

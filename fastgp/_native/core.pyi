@@ -10,8 +10,22 @@ def variant() -> str:
     """The instruction set in use: the fastest, unless FASTGP_SIMD names another."""
 
 def use_variant(name: str) -> None: ...
-def multiply(a: Array, b: Array, out: Array, scale: float = 1, accumulate: bool = False, upper: bool = False) -> Array:
-    """out (+)= scale · a @ b. With three axes in `b` and `out`, `a` acts on the middle one."""
+def multiply(
+    a: Array,
+    b: Array,
+    out: Array,
+    scale: float = 1,
+    accumulate: bool = False,
+    upper: bool = False,
+    symmetric: bool = False,
+) -> Array:
+    """out (+)= scale · a @ b. With three axes in `b` and `out`, `a` acts on the middle one.
+
+    With `upper` only that triangle of `out` matters, and with `symmetric` only that triangle of `a` is read.
+    """
+
+def aligned(size: int) -> Array:
+    """An uninitialised vector that starts on a cache line."""
 
 def triangles(n: int) -> tuple[Array, Array]:
     """One uninitialised buffer as (lower, upper): room for a factor, and for a symmetric matrix."""
@@ -28,8 +42,23 @@ def solve(lower: Array, vectors: Array, forward: bool, backward: bool, norms: Ar
 def blend(source: Array, target: Array, scale: float = 1, accumulate: bool = False, inner: Array | None = None) -> None:
     """target (+)= scale · source on upper triangles; or write n parts of Σ source ∘ target to `inner`."""
 
-def gram_distances(X: Array, Z: Array, weights: Array, x_norms: Array, z_norms: Array, gram: Array) -> None:
-    """Turn inner products into squared distances in place, recomputing those that cancel."""
+def distances(X: Array, Z: Array, scales: Array) -> Array:
+    """Σ ((x − z) · scales)² for each pair of rows, from inner products wherever those do not cancel."""
+
+def is_within(array: Array, low: float) -> bool:
+    """Whether every value is finite and above `low`."""
+
+def kronecker(factors: Sequence[Array], source: Array, target: Array) -> Array:
+    """target = (A ⊗ B ⊗ …) @ source along the middle axis, in one pass. The two may be one array."""
+
+def band_layout() -> tuple[int, int]:
+    """How many diagonals a band has on each side, and the multiple to which a factor's order is padded."""
+
+def reflect(rows: Array, normals: Array) -> None:
+    """Make `rows` lower triangular by reflections from the right, whose unit normals go in the rows of `normals`."""
+
+def band_inverses(factors: Sequence[Array], weights: Array, band: Array, upper: Array, traces: Array) -> None:
+    """upper = Σ wⱼCⱼ⁻¹ from the band factors of the Cⱼ, and traces = [tr(band · Cⱼ⁻¹), tr Cⱼ⁻¹]."""
 
 class Program:
     """A sum of products of `fastgp.program.Factor`s. No operation stores more than it returns.

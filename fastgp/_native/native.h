@@ -69,9 +69,9 @@ typedef struct {
 
 #define SET_JITTER 1e-12
 enum { SET_PARTS = 64, LEAF = 32 };
-enum { FORWARD = 1, BACKWARD = 2 };        /* solve with L, with Lᵀ, or with both */
-enum { ACCUMULATE = 1, UPPER = 2 };        /* add to the output; only its upper triangle matters */
-enum { FACTOR_ALIGNMENT = 8, SPILL = 32 }; /* see cholesky.h */
+enum { FORWARD = 1, BACKWARD = 2 };                   /* solve with L, with Lᵀ, or with both */
+enum { ACCUMULATE = 1, UPPER = 2, SYMMETRIC = 4 };    /* add to the output; only its upper triangle; only a's */
+enum { FACTOR_ALIGNMENT = 8, SPILL = 32, BAND = 24 }; /* see cholesky.h */
 
 /* Each returns −1 when out of memory, and is documented where it is defined. */
 typedef struct {
@@ -87,8 +87,11 @@ typedef struct {
     int (*invert)(Matrix lower, Matrix upper, int threads);
     int (*solve)(Matrix lower, View vectors, int sweeps, double *norms, int threads);
     int (*blend)(Matrix source, Matrix target, double scale, int flags, double *inner, int threads);
-    int (*gram_distances)(Matrix x, Matrix z, const double *weights, const double *x_norms,
-                          const double *z_norms, Matrix gram, int threads);
+    int (*distances)(Matrix x, Matrix z, const double *scales, Matrix out, int threads);
+    int (*kronecker)(const Matrix *factors, int count, View source, View target, int threads);
+    void (*reflect)(Matrix rows, Matrix normals);
+    int (*band_inverses)(const Matrix *factors, int count, const double *weights, Matrix band, Matrix upper,
+                         double *traces, int threads);
     int (*condition)(const Program *, Sets sets, Conditioned out, int threads);
     int (*error_covariance)(const Program *, Sets sets, Sets others, double *out, int threads);
     int (*choose_informative)(const Program *, Sets sets, idx picks, int *chosen, int threads);

@@ -45,7 +45,7 @@ cdef extern from "native.h" nogil:
     const double SET_JITTER
     enum: BASIS, SET_PARTS, LEAF
     enum: EUCLIDEAN, POWER_NORM, PERIODIC, HAMMING, DOT, CONSTANT, TABLE, CONVOLVED
-    enum: FORWARD, BACKWARD, ACCUMULATE, UPPER, FACTOR_ALIGNMENT, SPILL
+    enum: FORWARD, BACKWARD, ACCUMULATE, UPPER, SYMMETRIC, FACTOR_ALIGNMENT, SPILL, BAND
 
     ctypedef struct Loops:
         const char *name
@@ -59,7 +59,10 @@ cdef extern from "native.h" nogil:
         int (*invert)(Matrix, Matrix, int) noexcept nogil
         int (*solve)(Matrix, View, int, double *, int) noexcept nogil
         int (*blend)(Matrix, Matrix, double, int, double *, int) noexcept nogil
-        int (*gram_distances)(Matrix, Matrix, const double *, const double *, const double *, Matrix, int) noexcept nogil
+        int (*distances)(Matrix, Matrix, const double *, Matrix, int) noexcept nogil
+        int (*kronecker)(const Matrix *, int, View, View, int) noexcept nogil
+        void (*reflect)(Matrix, Matrix) noexcept nogil
+        int (*band_inverses)(const Matrix *, int, const double *, Matrix, Matrix, double *, int) noexcept nogil
         int (*condition)(const Program *, Sets, Conditioned, int) noexcept nogil
         int (*error_covariance)(const Program *, Sets, Sets, double *, int) noexcept nogil
         int (*choose_informative)(const Program *, Sets, idx, int *, int) noexcept nogil

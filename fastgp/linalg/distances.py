@@ -9,10 +9,9 @@ import numpy as np
 from fastgp._native import core
 from fastgp.arrays import Array, as_floats, as_points
 from fastgp.linalg.memory import require_memory
-from fastgp.linalg.products import multiply
 
-# From here on inner products, at one multiply-add per column, beat differences, at two.
-WIDE_COLUMNS, WIDE_ROWS = 96, 128
+# From here on inner products beat differences: they seldom cancel, and repay the copying of the points.
+LEAST_COLUMNS, LEAST_ROWS = 6, 32
 
 
 @lru_cache(maxsize=32)
@@ -33,24 +32,9 @@ def sqdist(X: Any, Z: Any = None, lengthscale: Any = 1.0) -> Array:
     lengths = as_floats("lengthscale", lengthscale)
     if lengths.shape not in ((), (d,)):
         raise ValueError(f"lengthscale has {lengths.size} values but X has {d} columns; give {d}, or one for all")
-    if not 0 < lengths.min() <= lengths.max() < np.inf:
+    if not core.is_within(lengths, 0):
         raise ValueError(f"lengthscale is {lengthscale!r}; expected positive, finite values")
     require_memory(8 * len(first) * len(second), "sqdist")
-    if d >= WIDE_COLUMNS and min(len(first), len(second)) >= WIDE_ROWS:
-        return _from_inner_products(first, second, np.broadcast_to(lengths, d))
+    if d >= LEAST_COLUMNS and min(len(first), len(second)) >= LEAST_ROWS:
+        return core.distances(first, second, np.ones(d) / lengths)
     return _distance_program(d, lengths.size).matrix(lengths.ravel(), first, second)
-
-
-def _from_inner_products(X: Array, Z: Array, lengths: Array) -> Array:
-    centre = np.median(X[:: len(X) // 5], axis=0)
-
-    def scaled(points: Array) -> tuple[Array, Array]:
-        moved = points - centre
-        moved /= lengths
-        return moved, np.einsum("ij,ij->i", moved, moved)
-
-    x, x_norms = scaled(X)
-    z, z_norms = (x, x_norms) if Z is X else scaled(Z)
-    distances = multiply(x, z.T)
-    core.gram_distances(X, Z, lengths**-2.0, x_norms, z_norms, distances)
-    return distances

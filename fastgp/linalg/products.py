@@ -10,8 +10,9 @@ from fastgp._native import core
 from fastgp.arrays import Array, as_floats
 from fastgp.linalg.memory import require_memory
 
-# Neighbouring factors are merged up to this order: below it a pass costs its memory traffic, not its flops.
-MERGED_ORDER = 16
+TILE_ROWS = 8  # neighbouring factors are merged up to this order, which fills the register tile
+PASS_ROWS = 512  # factors share a pass over memory up to this joint order, whose strips stay in the cache
+LARGEST_IN_PLACE = 128  # a lone factor beyond this order is an ordinary matrix product
 
 
 def multiply(a: Array, b: Array) -> Array:
@@ -24,20 +25,37 @@ def along(matrix: Array, tensor: Array) -> Array:
     return core.multiply(matrix, tensor, np.empty((tensor.shape[0], matrix.shape[0], tensor.shape[2])))
 
 
+def _passes(factors: Sequence[Array]) -> list[list[Array]]:
+    """Runs of neighbouring factors, as few as fit in the cache and of about equal orders."""
+    orders = [max(factor.shape) for factor in factors]
+    runs: list[list[Array]] = []
+    order = limit = 0.0
+    for position, factor in enumerate(factors):
+        if not runs or order >= limit or order * orders[position] > PASS_ROWS:
+            left = math.prod(orders[position:])
+            order, limit = 1, left ** (1 / max(2, math.ceil(math.log(left, PASS_ROWS))))
+            runs.append([])
+        runs[-1].append(factor)
+        order *= orders[position]
+    return runs
+
+
 def kron_apply(factors: Sequence[Array], vectors: Array) -> Array:
-    """(A ⊗ B ⊗ …) along the middle axis of (left, N, right), one factor at a time."""
+    """(A ⊗ B ⊗ …) along the middle axis of (left, N, right), a few factors at a time."""
     left, _, right = vectors.shape
-    sizes = [factor.shape[1] for factor in factors]
-    # Factors that shrink go first, so that no intermediate is larger than both the input and the result.
-    order = sorted(range(len(factors)), key=lambda axis: 1 / factors[axis].shape[1] - 1 / factors[axis].shape[0])
-    spare = None
-    for turn, axis in enumerate(order):
-        rows, columns = factors[axis].shape
-        source = vectors.reshape(left * math.prod(sizes[:axis]), columns, math.prod(sizes[axis + 1 :]) * right)
-        shape = (source.shape[0], rows, source.shape[2])
-        target = spare.reshape(shape) if spare is not None and spare.size == math.prod(shape) else np.empty(shape)
-        vectors, spare = core.multiply(factors[axis], source, target), vectors if turn else None
-        sizes[axis] = rows
+    runs = _passes(factors)
+    rows, sizes = ([math.prod(factor.shape[axis] for factor in run) for run in runs] for axis in (0, 1))
+    # Runs that shrink go first, so that no intermediate is larger than both the input and the result.
+    for turn, axis in enumerate(sorted(range(len(runs)), key=lambda axis: 1 / sizes[axis] - 1 / rows[axis])):
+        source = vectors.reshape(left * math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :]) * right)
+        if len(runs[axis]) == 1 and max(rows[axis], sizes[axis]) > LARGEST_IN_PLACE:
+            vectors = along(runs[axis][0], source)
+        else:
+            in_place = turn > 0 and rows[axis] == sizes[axis]
+            shape = (source.shape[0], rows[axis], source.shape[2])
+            target = source if in_place else core.aligned(math.prod(shape)).reshape(shape)
+            vectors = core.kronecker([np.ascontiguousarray(factor) for factor in runs[axis]], source, target)
+        sizes[axis] = rows[axis]
     return vectors.reshape(left, math.prod(sizes), right)
 
 
@@ -45,7 +63,7 @@ def _merged(factors: Sequence[Array]) -> list[Array]:
     merged = [factors[0]]
     for factor in factors[1:]:
         rows, columns = merged[-1].shape[0] * factor.shape[0], merged[-1].shape[1] * factor.shape[1]
-        if max(rows, columns) <= MERGED_ORDER:
+        if max(rows, columns) <= TILE_ROWS:
             merged[-1] = (merged[-1][:, None, :, None] * factor[:, None, :]).reshape(rows, columns)
         else:
             merged.append(factor)

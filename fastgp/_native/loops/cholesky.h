@@ -6,7 +6,10 @@
    SciPy's wheels crashes from order 16,000.
 
    `lower` holds L, padded with the identity to a multiple of FACTOR_ALIGNMENT. `upper` holds a symmetric
-   matrix's upper triangle. They may share a buffer, with `upper` starting SPILL columns to the right. */
+   matrix's upper triangle. They may share a buffer, with `upper` starting SPILL columns to the right.
+
+   A `lower` whose rows overlap, BAND + FACTOR_ALIGNMENT apart, is the factor of a band matrix, and only the blocks
+   that the band crosses are touched. Its `upper` needs zeros from there to 2 · BAND off the diagonal. */
 #pragma once
 
 #include <math.h>
@@ -37,8 +40,14 @@ typedef struct {
 INLINE Row *row_of(Panel panel, idx strip, idx row) { return panel.data + strip * panel.height + row - panel.top; }
 INLINE double *entry(Matrix matrix, idx row, idx column) { return matrix.data + row * matrix.step + column; }
 
+/* How far below its diagonal L can be other than zero. */
+INLINE idx reach(Matrix lower) { return lower.step == BAND + FACTOR_ALIGNMENT ? BAND : lower.rows; }
+
+/* The first column that row i of L stores. */
+INLINE idx first_stored(Matrix lower, idx i) { return larger(0, (i & -FACTOR_ALIGNMENT) - reach(lower)); }
+
 /* Wide panels read L fewer times; narrow ones waste less beside the diagonal and share out better. */
-INLINE idx panel_width(idx n) { return n <= 400 ? 24 : n <= 1600 ? 48 : 96; }
+INLINE idx panel_width(Matrix lower) { return reach(lower) <= 400 ? BAND : lower.rows <= 1600 ? 48 : 96; }
 
 static int run_panels(Task task, Triangular *job, idx columns, int threads) {
     size_t bytes = job->lower.rows * job->width * sizeof(double);
@@ -64,16 +73,17 @@ INLINE void substitute(Matrix lower, idx i, Row *tile, int transposed) {
 
 /* Take the solved rows `from` to `to` out of the tiles at row i, from strip `first` on. */
 INLINE void eliminate(Matrix lower, Panel panel, idx i, idx from, idx to, idx first, int transposed) {
-    for (idx s = first; s < panel.strips && from < to; s++)
-        if (transposed)
-            tile_product(row_of(panel, s, i), -1, entry(lower, from, i), 1, lower.step, row_of(panel, s, from), to - from, -ROWS);
-        else
-            tile_product(row_of(panel, s, i), -1, entry(lower, i, from), lower.step, 1, row_of(panel, s, from), to - from, ROWS * lower.step);
+    from = larger(from, i - reach(lower)), to = smaller(to, i + ROWS + reach(lower));
+    for (idx s = first; s < panel.strips && from < to; s++) {
+        Row *tile = row_of(panel, s, i), *solved = row_of(panel, s, from);
+        if (transposed) tile_product(tile, -1, entry(lower, from, i), 1, lower.step, solved, to - from, -ROWS);
+        else tile_product(tile, -1, entry(lower, i, from), lower.step, 1, solved, to - from, ROWS * lower.step);
+    }
 }
 
 /* Finish rows `start` to `end` of L⁻¹·panel, given those above. */
 static void forward_rows(Matrix lower, Panel panel, idx start, idx end) {
-    for (idx k = panel.top; k < start; k += DEPTH)
+    for (idx k = larger(panel.top, start - reach(lower)); k < start; k += DEPTH)
         for (idx i = start; i < end; i += ROWS) eliminate(lower, panel, i, k, smaller(k + DEPTH, start), 0, 0);
     for (idx i = start; i < end; i += ROWS) {
         eliminate(lower, panel, i, start, i, 0, 0);
@@ -83,8 +93,8 @@ static void forward_rows(Matrix lower, Panel panel, idx start, idx end) {
 
 /* Finish rows `start` to `end` of L⁻ᵀ·panel, given those below. */
 static void backward_rows(Matrix lower, Panel panel, idx start, idx end) {
-    for (idx k = end; k < lower.rows; k += DEPTH)
-        for (idx i = end - ROWS; i >= start; i -= ROWS) eliminate(lower, panel, i, k, smaller(k + DEPTH, lower.rows), 0, 1);
+    for (idx k = end, last = smaller(lower.rows, end + reach(lower)); k < last; k += DEPTH)
+        for (idx i = end - ROWS; i >= start; i -= ROWS) eliminate(lower, panel, i, k, smaller(k + DEPTH, last), 0, 1);
     for (idx i = end - ROWS; i >= start; i -= ROWS) {
         eliminate(lower, panel, i, i + ROWS, end, 0, 1);
         for (idx s = 0; s < panel.strips; s++) substitute(lower, i, row_of(panel, s, i), 1);
@@ -100,12 +110,12 @@ static void sweep(Matrix lower, Panel panel, int sweeps) {
 
 /* Fill a panel from the columns of a view that start at `left`, with zeros beyond the view. */
 static void load_panel(Panel panel, const View *view, idx left) {
-    idx rows = smaller(panel.height, view->rows);
+    idx rows = smaller(panel.height, view->rows - panel.top);
     Columns at;
     for (idx s = 0; s < panel.strips; s++) {
         locate(&at, view, left + s * STRIP);
-        load_strip(row_of(panel, s, 0), view, &at, 0, rows);
-        memset(row_of(panel, s, rows), 0, (panel.height - rows) * sizeof(Row));
+        load_strip(row_of(panel, s, panel.top), view, &at, panel.top, rows);
+        memset(row_of(panel, s, panel.top + rows), 0, (panel.height - rows) * sizeof(Row));
     }
 }
 
@@ -144,18 +154,21 @@ static void cholesky_task(void *context, idx task, void *scratch) {
     Triangular *job = context;
     Matrix lower = job->lower;
     idx left = task * job->width, right = smaller(left + job->width, lower.rows);
-    Panel panel = {scratch, 0, right, blocks_of(STRIP, right - left)};
+    idx top = first_stored(lower, left);
+    Panel panel = {scratch, top, right - top, blocks_of(STRIP, right - left)};
     View upper = view_of(job->upper);
     if (job->failed) return;
     load_panel(panel, &upper, left);
-    for (idx start = 0; start < left; start += job->width) {
+    for (idx start = top; start < left; start += job->width) {
         while (job->finished <= start && !job->failed) sched_yield();
         if (job->failed) return;
         forward_rows(lower, panel, start, start + job->width);
-        for (idx j = left; j < right; j++) lay_column(panel, j - left, start, start + job->width, entry(lower, j, 0));
+        for (idx j = left; j < right; j++)
+            lay_column(panel, j - left, larger(start, first_stored(lower, j)), start + job->width, entry(lower, j, 0));
     }
-    for (idx k = 0; k < left; k += DEPTH)
-        for (idx i = left; i < right; i += ROWS) eliminate(lower, panel, i, k, smaller(k + DEPTH, left), (i - left) / STRIP, 0);
+    for (idx k = top; k < left; k += DEPTH)
+        for (idx i = left; i < right; i += ROWS)
+            eliminate(lower, panel, i, k, smaller(k + DEPTH, left), (i - left) / STRIP, 0);
     for (idx i = left; i < right; i += ROWS) {
         eliminate(lower, panel, i, left, i, (i - left) / STRIP, 0);
         if (!factor_block(job, panel, left, i)) return;
@@ -167,7 +180,7 @@ static void cholesky_task(void *context, idx task, void *scratch) {
 
 /* L Lᵀ = `upper` with its diagonal times 1 + jitter. Returns 0, or 1 + the row of a bad pivot. */
 static int cholesky(Matrix upper, Matrix lower, double jitter, int threads) {
-    Triangular job = {lower, upper, .width = panel_width(lower.rows), .jitter = jitter};
+    Triangular job = {lower, upper, .width = panel_width(lower), .jitter = jitter};
     return run_panels(cholesky_task, &job, lower.rows, threads) ? -1 : (int)job.failed;
 }
 
@@ -185,7 +198,7 @@ static void invert_task(void *context, idx task, void *scratch) {
 
 /* upper = (L Lᵀ)⁻¹. */
 static int invert(Matrix lower, Matrix upper, int threads) {
-    Triangular job = {lower, upper, .width = panel_width(lower.rows)};
+    Triangular job = {lower, upper, .width = panel_width(lower)};
     return run_panels(invert_task, &job, upper.rows, threads);
 }
 
@@ -218,7 +231,8 @@ static void solve_vector_task(void *context, idx column, void *scratch) {
     for (idx i = 0; i < lower.rows; i++) x[i] = i < given.rows ? vector[i * given.row_step] : 0;
     for (idx i = 0; job->sweeps & FORWARD && i < lower.rows; i += ROWS) {
         vec sums[ROWS] = {{0}};
-        for (idx k = 0; k < i; k += LANES) EACH_ROW sums[r] += load(entry(lower, i + r, k)) * load(x + k);
+        for (idx k = first_stored(lower, i); k < i; k += LANES)
+            EACH_ROW sums[r] += load(entry(lower, i + r, k)) * load(x + k);
         EACH_ROW {
             double rest = x[i + r] - sum_lanes(sums[r]);
             for (int k = 0; k < r; k++) rest -= *entry(lower, i + r, i + k) * x[i + k];
@@ -232,7 +246,7 @@ static void solve_vector_task(void *context, idx column, void *scratch) {
             for (int k = ROWS - 1; k > r; k--) rest -= *entry(lower, i + k, i + r) * solved[k];
             x[i + r] = solved[r] = rest / *entry(lower, i + r, i + r);
         }
-        for (idx k = 0; k < i; k += LANES) {
+        for (idx k = first_stored(lower, i); k < i; k += LANES) {
             vec rest = load(x + k);
             EACH_ROW rest -= solved[r] * load(entry(lower, i + r, k));
             store(x + k, rest);

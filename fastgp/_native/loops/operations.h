@@ -81,7 +81,8 @@ static void matrix_task(void *context, idx task, void *scratch) {
                 tile_values(job->program, scratch, &pairs, values);
                 double *corner = out.data + i * out.step + j;
                 if (i + BATCH <= bottom && j + LANES <= end) EACH_PARTNER store(corner + b * out.step, values[b]);
-                else for (int b = 0; b < BATCH && i + b < bottom; b++) store_some(corner + b * out.step, values[b], end - j);
+                else for (int b = 0; b < BATCH && i + b < bottom; b++)
+                    store_some(corner + b * out.step, values[b], end - j);
             }
         }
     }
@@ -202,7 +203,7 @@ static void pullback_task(void *context, idx task, void *scratch) {
             for (idx j = job->flags & UPPER ? larger(start, i) : start; j < end; j += LANES) {
                 idx offset = (j - start) / LANES * d;
                 pairs.x = packed + offset;
-                EACH_PARTNER __builtin_prefetch(job->given.data + smaller(i + BATCH + b, x.rows - 1) * job->given.step + j);
+                EACH_PARTNER prefetch(job->given.data, (i + BATCH + b) * job->given.step + j);
                 tile_forward(program, scratch, &pairs, values);
                 load_weights(job, i, j, weights);
                 tile_backward(program, scratch, &pairs, weights, slots, job->z_gradient ? inputs + offset : NULL);

@@ -1,6 +1,8 @@
 /* Every loop, compiled once for each instruction set by the file that includes this one. */
+#include "band.h"
 #include "cholesky.h"
 #include "distances.h"
+#include "kronecker.h"
 #include "multiply.h"
 #include "operations.h"
 #include "sets.h"
@@ -18,7 +20,10 @@ const Loops VARIANT = {
     .invert = invert,
     .solve = solve,
     .blend = blend,
-    .gram_distances = gram_distances,
+    .distances = distances,
+    .kronecker = kronecker,
+    .reflect = reflect,
+    .band_inverses = band_inverses,
     .condition = condition,
     .error_covariance = error_covariance,
     .choose_informative = choose_informative,
