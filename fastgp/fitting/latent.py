@@ -32,7 +32,8 @@ from fastgp.solvers.protocol import Factorisation
 LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.7, 1.3
 ROWS_PER_INPUT = 25  # of labels, before their evidence is trusted to choose the smoothness
 MOST_FULL_RANK_OUTPUTS, RANK = 12, 4
-SCOUT_POINTS, SCOUT_ROWS, SCOUT_TOLERANCE = 128, 4000, 0.3
+NATS_PER_VALUE = 2e-5  # the tolerance on large data, where no prediction would show a smaller gain
+FEWEST_SCOUT_POINTS, SCOUT_ROWS, SCOUT_TOLERANCE = 64, 4000, 0.3
 MOST_ROUNDS, ROUND_GAIN = 4, 2e-4  # nats for each value that new inducing points must gain
 
 
@@ -45,6 +46,8 @@ class LatentSearch(Search[AnyPrior]):
 
     def __init__(self, prior: AnyPrior, data: Data, options: Options) -> None:
         super().__init__(prior, data, options)
+        if options.tolerance is None and options.priors:
+            self.tolerance = max(self.tolerance, NATS_PER_VALUE * data.count)
         if _has_labels(prior, data):
             lengths = self.coordinates.with_role("length")
             self.coordinates.centre[lengths] = LABEL_LENGTH_CENTRE
@@ -65,9 +68,9 @@ class LatentSearch(Search[AnyPrior]):
     def scout(self) -> None:
         """Move the start to where a fit with fewer rows and inducing points ends, at a small part of the cost."""
         plan: Any = self.plan
-        if plan.chooses and plan.most_points >= 2 * SCOUT_POINTS and not self.was_started_by_user:
+        if plan.chooses and plan.most_points >= 3 * FEWEST_SCOUT_POINTS and not self.was_started_by_user:
             rows = learning_rows(self.prior, self.data, SCOUT_ROWS)
-            scout = self.variant(self.prior.replace(solver=Variational(SCOUT_POINTS)))
+            scout = self.variant(self.prior.replace(solver=Variational(plan.most_points // 3)))
             scout.data = rows
             if outcome := scout.descend_from(self.start, SCOUT_TOLERANCE):
                 self.start_from_data, self.start = self.start, outcome.point.u
@@ -143,4 +146,6 @@ def learning_rows(prior: Any, data: Data, most: int) -> Data:
     chances = np.minimum(most * rarity / rarity.sum(), 1)
     order = np.lexsort((np.random.default_rng(0).random(data.n), chances))
     rows = np.sort(order[np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0) > 0])
-    return replace(data.rows(rows), repeats=chances.max() / chances[rows] * (1.0 if data.repeats is None else data.repeats[rows]))
+    return replace(
+        data.rows(rows), repeats=chances.max() / chances[rows] * (1.0 if data.repeats is None else data.repeats[rows])
+    )

@@ -21,9 +21,9 @@ from fastgp.likelihoods import Bernoulli, Gaussian
 from fastgp.linalg.memory import require_memory
 from fastgp.solvers.protocol import Solver, Unsuitable
 
-INDUCING_POINTS, MOST_INDUCING_VALUES, FEWEST_POINTS = 512, 1200, 32
+INDUCING_POINTS, MOST_VALUES, FEWEST_POINTS = 512, 768, 32
 # In flops of one evaluation. Past them a cheaper approximation takes over.
-DENSE_FLOPS, KRONECKER_FLOPS = 2.5e11, 1e12
+DENSE_FLOPS, KRONECKER_FLOPS = 5e10, 2.5e11
 MOST_KRONECKER_CELLS = 20_000  # whose variances still come from one dense factor
 
 
@@ -86,8 +86,9 @@ class Variational(Inference):
     def plan(self, model: Any, data: Data, budget: float) -> VariationalPlan:
         points = self.points
         if points is None:
-            linked = 1 if model.is_uncorrelated else model.m
-            points = min(INDUCING_POINTS, max(FEWEST_POINTS, MOST_INDUCING_VALUES // linked))
+            # A sweep costs m · points² a row for independent functions, and m³ · points² for correlated ones.
+            affordable = INDUCING_POINTS * (2 / model.m) ** 0.5 if model.is_uncorrelated else MOST_VALUES / model.m
+            points = int(np.clip(affordable, FEWEST_POINTS, INDUCING_POINTS))
         elif not isinstance(points, int):
             points = as_points("points", points, data.d)
         return VariationalPlan(model, data, points, self.batch)

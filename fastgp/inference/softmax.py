@@ -20,7 +20,7 @@ from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.prediction import add_to_diagonals
 from fastgp.solvers.protocol import Unsuitable, paired_products
 
-LEAST_LOG_PROBABILITY = -150.0
+LEAST_LOG_PROBABILITY = -60.0
 
 
 def require_independent_classes(model: LatentModel) -> None:

@@ -30,7 +30,7 @@ KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
 CANDIDATES_PER_POINT = 16
 UNEXPLAINED = 1e-6  # the share of the prior variance at which no more points are chosen
 FINAL_TOLERANCE, SEARCH_TOLERANCE = 1e-12, 1e-7  # nats for each observed value
-MANY_ROWS = 20_000  # past them, the final tolerance is the search's
+MANY_VALUES = 5000  # past them, the final tolerance is the search's
 MINIBATCH_STEP = 0.7
 
 
@@ -58,7 +58,9 @@ class VariationalPlan(SitePlan):
 
     @property
     def tolerance(self) -> float:
-        return self.data.count * (SEARCH_TOLERANCE if self.searching or self.data.n > MANY_ROWS else FINAL_TOLERANCE)
+        return self.data.count * (
+            SEARCH_TOLERANCE if self.searching or self.data.count > MANY_VALUES else FINAL_TOLERANCE
+        )
 
     @cached_property
     def batches(self) -> list[slice]:
