@@ -11,7 +11,7 @@ import numpy as np
 from fastgp.binding import bind
 from fastgp.data import Data
 from fastgp.fitting.grouping import Candidate, Grouping, sampled_rows, selection_rows
-from fastgp.fitting.large import fit_large
+from fastgp.fitting.large import fit_large, with_second_term
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
 from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
@@ -25,6 +25,7 @@ from fastgp.solvers.protocol import Unsuitable
 
 LARGE_GRID, COMPLETE_GRID = 2000, 0.95  # rows; share of the nodes
 HEAD_START_FLOPS, HEAD_START_SHARE, HEAD_START_TOLERANCE = 3e9, 0.4, 0.1
+MOST_TWO_TERM_OUTPUTS, LEAST_TWO_TERM_VALUES = 12, 4000
 MOST_FULL_RANK_OUTPUTS, MOST_RANK = 24, 12
 
 
@@ -88,7 +89,7 @@ def _fit_together(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPr
 
 def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
     """The ICM again with a full noise covariance, if that earns its parameters."""
-    if fitted.factorisation is None or fitted.prior.kernel.rank is not None or data.count < 2 * data.n:
+    if fitted.factorisation is None or _rank(data) is not None or data.count < 1.5 * data.n:
         return fitted
     search = Search(fitted.prior.replace(noise=np.diag(fitted.prior.noise)), data, options)
     to_beat = -fitted.score - data.m * (data.m - 1) / 4
@@ -108,17 +109,31 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
     trials = options if sample is data else replace(options, restarts=0)
     groups = Grouping(lambda part: _fit_together(prior, part, trials), sample).choose()
     if sample is not data:
-        groups = [Candidate(g.outputs, _fit_together(prior, data.outputs(g.outputs), options)) for g in groups]
+        groups = [
+            Candidate(g.outputs, _at_full_size(prior, g.fitted, data.outputs(g.outputs), options)) for g in groups
+        ]
     if len(groups) == 1:
-        return _with_correlated_noise(groups[0].fitted, data, options).noting("one ICM for all outputs, by evidence")
+        return _with_correlated_noise(groups[0].fitted, data, options).noting("all outputs together, by evidence")
     return _side_by_side(prior, groups, data)
+
+
+def _at_full_size(prior: AnyPrior, trial: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
+    """A group's fit to all its rows. With gaps to fill and values to spare, it may earn a second ICM term."""
+    has_room = 1 < data.m <= MOST_TWO_TERM_OUTPUTS and data.count > LEAST_TWO_TERM_VALUES and not data.is_complete
+    if has_room and prior.solver == "auto" and smoothness_of(trial.prior) and isinstance(_input_kernel(data), Matern52):
+        richer = with_second_term(trial, data, options)
+        if richer is not trial:
+            return richer
+    return _fit_together(prior, data, options)
 
 
 def _side_by_side(prior: AnyPrior, groups: list[Candidate], data: Data) -> Fitted[AnyPrior]:
     """Separate fits of some groups of outputs, as one model."""
     shared = [group for group in groups if len(group.outputs) > 1]
     alone = sorted((group for group in groups if len(group.outputs) == 1), key=lambda group: group.outputs)
-    terms = [group.fitted.prior.kernel.replace(outputs=group.outputs) for group in shared]
+    terms: list[Any] = [
+        term.replace(outputs=group.outputs) for group in shared for term in Sum.of(group.fitted.prior.kernel).kernels
+    ]
     if alone:
         outputs = [group.outputs[0] for group in alone] if shared else None
         terms.append(Independent([group.fitted.prior.kernel for group in alone], outputs=outputs))

@@ -96,7 +96,7 @@ class Combination(Kernel):
     kernels: tuple[Kernel, ...]
 
     @classmethod
-    def of(cls, *kernels: Kernel) -> Kernel:
+    def of(cls, *kernels: Kernel) -> Combination:
         return cls(tuple(part for k in kernels for part in (k.kernels if isinstance(k, cls) else [k])))
 
     def __getitem__(self, position: int) -> Kernel:

@@ -1,0 +1,103 @@
+"""Finding structure in the data, and the conjugate-gradient solver."""
+
+import numpy as np
+import pytest
+from contract import assert_close, covariance_matrix, with_gaps
+from problems import SEPARABLE, multi_output, on_a_grid
+
+import fastgp
+from fastgp import GP, naive, solvers
+from fastgp import kernels as k
+from fastgp.linalg.conjugate import conjugate_gradients
+from fastgp.solvers import gaps
+
+
+def lattice(*sizes):
+    return np.stack(np.meshgrid(*(np.linspace(0, 1, size) for size in sizes)), axis=-1).reshape(-1, len(sizes))
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "missing", "expected"),
+    [
+        (10, 2, 0, "dense"),
+        (200, 4, 0, "kronecker"),
+        (200, 4, 0.02, "kronecker with gaps"),
+        (200, 4, 0.7, "dense"),
+        (400, 50, 0.3, "kronecker with conjugate gradients"),
+    ],
+)
+def test_auto_picks_by_the_gaps(rng, n, m, missing, expected):
+    Y = rng.normal(size=(n, m))
+    Y[1:][rng.random((n - 1, m)) < missing] = np.nan
+    Y[np.isnan(Y).all(axis=1), 0] = 0.0
+    posterior = GP(k.ICM(k.SE(0.3), covariance_matrix(rng, m)), 0.5).condition(rng.random((n, 2)), Y)
+    assert posterior.solver == expected and posterior.exact == ("conjugate" not in expected)
+
+
+def test_a_grid_is_found_in_any_row_order_only_under_a_product(rng):
+    X = rng.permutation(lattice(30, 25))
+    y = rng.normal(size=len(X))
+    for kernel, expected in ((k.SE([0.2, 0.3]), "grid"), (k.Matern32([0.2, 0.3]), "dense")):
+        posterior = GP(kernel, 0.1).condition(X, y)
+        assert posterior.solver == expected
+        assert_close(posterior.log_likelihood, naive.log_likelihood(posterior.gp, X, y))
+
+
+@pytest.mark.parametrize("holes", [0, 20])
+def test_the_default_on_a_large_grid_is_a_product(rng, holes):
+    X = rng.permutation(lattice(60, 50))[holes:]
+    f = np.sin(5 * X[:, 0] + 3 * X[:, 1] ** 2)
+    posterior = fastgp.fit(X, f + 0.1 * rng.normal(size=len(X)))
+    assert posterior.solver.startswith("grid") and posterior.exact
+    assert np.std(posterior.mean(X) - f) < 0.02
+
+
+@pytest.mark.parametrize("name", [*SEPARABLE, "holes"])
+def test_conjugate_gradients_agree_with_the_dense_answer(name, rng):
+    solver = solvers.ConjugateGradients(probes=600)
+    case = on_a_grid(name, solver) if name == "holes" else multi_output(name, solver, missing=0.3)
+    posterior, reference = case.gp.condition(*case.data), naive.condition(case.gp, *case.data)
+    new = rng.normal(size=(5, 3))
+    mean, std, _ = reference.predict(new)
+    assert posterior.converged and not posterior.exact and "conjugate gradients" in str(posterior)
+    assert_close(posterior.mean(new), mean, 1e-8)
+    np.testing.assert_allclose(posterior.predict(new).std, std, rtol=0.03)
+    value, gradient = case.gp.log_likelihood_and_gradient(*case.data)
+    assert value == pytest.approx(reference.log_likelihood, abs=1.0) and value == case.gp.log_likelihood(*case.data)
+    for path, expected in reference.gradient().items():
+        assert_close(gradient[path], expected, 0.15)
+
+
+def test_a_fit_by_conjugate_gradients_matches_the_exact_one(rng):
+    X = rng.uniform(0, 6, (120, 1))
+    Y = with_gaps(rng, np.sin(X * [1, 2]) @ rng.normal(size=(2, 6)) + 0.2 * rng.normal(size=(120, 6)), 0.3)
+    exact, iterative = (fastgp.fit(X, Y, kernel=k.ICM(k.SE()), solver=s) for s in ("exact", "conjugate_gradients"))
+    assert iterative.converged
+    assert iterative.gp.replace(solver="exact").log_likelihood(X, Y) > exact.log_likelihood - 1.5
+    assert_close(iterative.impute().mean, exact.impute().mean, 0.01)
+
+
+def test_a_missed_tolerance_is_not_converged(monkeypatch):
+    monkeypatch.setattr(gaps, "conjugate_gradients", lambda *arguments: conjugate_gradients(*arguments, 2))
+    case = multi_output("full noise", "conjugate_gradients", missing=0.3)
+    assert not case.gp.condition(*case.data).converged
+
+
+def test_lanczos_quadrature_gives_the_log_determinant(rng):
+    A = covariance_matrix(rng, 12)
+    solution = conjugate_gradients(lambda v: A @ v, np.eye(12), lambda v: v, 1e-12)
+    assert_close(solution.vectors, np.linalg.inv(A))
+    assert_close(solution.log_forms().sum(), np.linalg.slogdet(A)[1], 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("solver", "kernel", "message"),
+    [
+        ("kronecker", k.Independent(k.SE(1.0)), "single ICM"),
+        ("grid", k.ICM(k.SE(1.0), np.eye(2)), "do not lie on a grid"),
+        ("grid", k.ICM(k.Matern32(1.0), np.eye(2)), "product over its axes"),
+    ],
+)
+def test_a_named_solver_says_what_it_lacks(rng, solver, kernel, message):
+    with pytest.raises(ValueError, match=message):
+        GP(kernel, 0.1, solver=solver).condition(rng.random((20, 2)), rng.random((20, 2)))
