@@ -37,6 +37,11 @@ class Parameter:
             raise ValueError(f"bounds is {self.bounds!r}; expected low < high")
 
     @property
+    def is_restrictive(self) -> bool:
+        """Whether it says more than "learn this"."""
+        return isinstance(self, Fixed) or self.bounds is not None or self.prior not in (None, "default")
+
+    @property
     def limits(self) -> tuple[Array, Array]:
         low, high = self.bounds or (None, None)
         return as_floats("bounds", -np.inf if low is None else low), as_floats(

@@ -268,7 +268,7 @@ class TestSeveralOutputs:
         assert kernel.shift.ravel() == pytest.approx([0, 0.6], abs=0.05)
 
     def test_latent_outputs_recover_which_outputs_are_alike(self, rng):
-        X, positions = rng.uniform(0, 20, (60, 1)), np.linspace(-2, 2, 12)[:, None]
+        X, positions = rng.uniform(0, 80, (150, 1)), np.linspace(-2, 2, 12)[:, None]
         truth = GP(k.LatentOutputs(k.SE(0.8), positions=positions), 0.01)
         posterior = fastgp.fit(X, with_gaps(rng, draw_from(truth, X, 12, rng), 0.3), kernel=k.LatentOutputs(k.SE()))
         assert_close(posterior.output_correlation(), k.SE(1.0)(positions), 0.25)

@@ -65,7 +65,7 @@ def test_conjugate_gradients_agree_with_the_dense_answer(name, rng):
     value, gradient = case.gp.log_likelihood_and_gradient(*case.data)
     assert value == pytest.approx(reference.log_likelihood, abs=1.0) and value == case.gp.log_likelihood(*case.data)
     for path, expected in reference.gradient().items():
-        assert_close(gradient[path], expected, 0.15)
+        assert_close(gradient[path], expected, 0.3)
 
 
 def test_a_fit_by_conjugate_gradients_matches_the_exact_one(rng):

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastgp.arrays import Array, Indices
+from fastgp.data import Data
 from fastgp.kernels.outputs import LowRank
 from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.model import Model
 from fastgp.parameters import Fixed, Parameter
 from fastgp.program import Layout, span
 from fastgp.scales import Guess, Guesses
@@ -90,11 +92,45 @@ class CovarianceBlock:
         return (half + half.transpose(1, 0, 2)).reshape(m * m, -1)
 
 
+@dataclass(frozen=True)
+class WhitenedMean:
+    """A mean's coefficients as best + T·c, where the columns of basis·T are orthonormal over the data.
+
+    A slope and an intercept on years near 2000 are otherwise almost the same direction.
+    """
+
+    slots: Indices  # (q, m)
+    best: Array  # by least squares
+    T: Array
+    inverse: Array
+
+    @staticmethod
+    def of(model: Model, data: Data) -> WhitenedMean:
+        basis = model.basis(data.X)
+        sizes = np.linalg.norm(basis, axis=0) + 1e-300
+        _, values, vectors = np.linalg.svd(np.linalg.qr(basis / sizes, mode="r"))
+        values = np.append(values, np.zeros(len(sizes) - len(values)))
+        values = np.where(values > 1e-14 * values[0], values / np.sqrt(data.n), 1 / np.sqrt(data.n))
+        T = vectors.T / values / sizes[:, None]
+        best = [
+            np.linalg.lstsq(basis[seen] @ T, y[seen], rcond=1e-8)[0]
+            for y, seen in zip(data.Y.T, data.observed, strict=True)
+        ]
+        return WhitenedMean(model.coefficients, T @ np.transpose(best), T, values[:, None] * vectors * sizes)
+
+
 class Coordinates:
     """`guesses` says how to search for each parameter and `rules` what the user asked; `theta` fills the rest."""
 
-    def __init__(self, layout: Layout, theta: Array, guesses: Guesses, rules: dict[str, Parameter]) -> None:
-        self.layout, self.base = layout, theta
+    def __init__(
+        self,
+        layout: Layout,
+        theta: Array,
+        guesses: Guesses,
+        rules: dict[str, Parameter],
+        mean: WhitenedMean | None = None,
+    ) -> None:
+        self.layout, self.base, self.mean = layout, theta, mean
         self.spans: dict[str, slice] = {}
         self.roles = {path: guess.role for path, guess in guesses.items()}
         self.blocks: list[CovarianceBlock] = []
@@ -139,12 +175,12 @@ class Coordinates:
             table[UPPER] = np.where(np.isfinite(high), high, np.maximum(table[UPPER], low + 1))
         table = table.reshape(8, -1)
         table[SLOT] = slots
-        if guess.held is False or rule.bounds is not None or rule.prior not in (None, "default"):
+        if guess.held is False or rule.is_restrictive:
             return table
         return table[:, ~np.broadcast_to(guess.held, self.layout.shapes[path]).ravel()]
 
     def _covariance(self, path: str, slots: range, guess: Guess, rule: Parameter) -> Array:
-        if rule.bounds is not None or rule.prior not in (None, "default"):
+        if rule.is_restrictive:
             raise ValueError(f"{path} is a covariance matrix, which takes no bounds or prior; use Fixed, or a low rank")
         m = len(guess.unit)
         table = np.empty((8, m * (m + 1) // 2))
@@ -163,12 +199,17 @@ class Coordinates:
     def theta(self, u: Array) -> Array:
         theta = self.base.copy()
         theta[self.slots] = self._values(u)
+        if mean := self.mean:
+            theta[mean.slots] = mean.best + mean.T @ theta[mean.slots]
         for block in self.blocks:
             theta[block.slots] = block.value(u).ravel()
         return self.layout.complete(theta)
 
     def locate(self, theta: Array) -> Array:
         """The coordinates nearest to θ."""
+        if mean := self.mean:
+            theta = theta.copy()
+            theta[mean.slots] = mean.inverse @ (theta[mean.slots] - mean.best)
         u = (theta[self.slots] - self.origin) / np.where(self.unit > 0, self.unit, 1.0)
         u[self.is_log] = np.log(np.maximum(u[self.is_log], 1e-300))
         for block in self.blocks:
@@ -180,6 +221,9 @@ class Coordinates:
 
     def pull(self, u: Array, theta: Array, gradient: Array) -> Array:
         """A gradient in the named slots of θ as one in u."""
+        if mean := self.mean:
+            gradient = gradient.copy()
+            gradient[mean.slots] = mean.T.T @ gradient[mean.slots]
         pulled = gradient[self.slots] * np.where(self.is_log, theta[self.slots], self.unit)
         for block in self.blocks:
             pulled[block.where] = block.pull(u, gradient)
@@ -189,6 +233,8 @@ class Coordinates:
         """∂θ/∂u, (slots, size)."""
         jacobian = np.zeros((len(theta), self.size))
         jacobian[self.slots, self.positions] = np.where(self.is_log, theta[self.slots], self.unit)
+        if mean := self.mean:
+            jacobian[mean.slots] = np.tensordot(mean.T, jacobian[mean.slots], 1)
         for block in self.blocks:
             jacobian[block.slots, block.where] = block.jacobian(u)
         return self.layout.push(theta, jacobian)

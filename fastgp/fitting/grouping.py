@@ -21,7 +21,7 @@ from fastgp.scales import Spread
 MOST_ROWS, TRIAL_FLOPS = 1200, 2e10  # for the trials: rows, and m·n³
 LEAST_VALUES = 12  # of each output among those rows
 MOST_GROUP_FITS = 5
-LEAST_CORRELATION = 0.15
+LEAST_LIKENESS = (0.15, 0.5, 0.8)  # tried in turn, until the outputs fall apart
 CLEARLY_WORSE, WORSE_ON_THE_WHOLE = 1.1, 1.02  # ratios of squared errors
 SIGNIFICANT = 2.0  # standard errors
 
@@ -43,6 +43,18 @@ def sampled_rows(data: Data, most: int) -> Indices:
 class Candidate:
     outputs: list[int]
     fitted: Fitted[Any]
+
+
+def _merit(candidates: list[Candidate]) -> float:
+    return sum(candidate.fitted.merit for candidate in candidates)
+
+
+def _correlation(values: Array) -> Array:
+    """The size of the correlation between centred columns with gaps, or zero where chance could explain it."""
+    seen, values = np.isfinite(values).astype(float), np.nan_to_num(values)
+    sizes = (values**2).T @ seen
+    correlation = np.abs(values.T @ values) / np.sqrt(np.maximum(sizes * sizes.T, 1e-300))
+    return correlation * (correlation > 3 / np.sqrt(seen.T @ seen + 9))
 
 
 class Grouping:
@@ -73,28 +85,28 @@ class Grouping:
         if len(outputs) < 2 or self.fits_left == 0:
             return [self.alone[j] for j in outputs]
         self.fits_left -= 1
-        together, clusters = [self._trial(outputs)], self._clusters(outputs)
-        apart = [self.alone[j] for j in outputs] if len(clusters) == 1 else [c for g in clusters for c in self._best(g)]
-        if sum(candidate.fitted.merit for candidate in apart) > together[0].fitted.merit:
-            return apart
-        if not (losers := self._losers(outputs)):
+        together, apart = [self._trial(outputs)], [self.alone[j] for j in outputs]
+        losers = self._losers(outputs)
+        if _merit(together) > _merit(apart) and not losers:
             return together
+        if len(clusters := self._clusters(outputs)) > 1:
+            apart = [candidate for cluster in clusters for candidate in self._best(cluster)]
+        if _merit(apart) > _merit(together) or not losers:
+            return apart
         divided = self._best([j for j in outputs if j not in losers]) + [self.alone[j] for j in losers]
         return min(together, divided, key=self._risk)
 
     def _clusters(self, outputs: list[int]) -> list[list[int]]:
-        """The outputs, split where their errors when fitted alone do not correlate. Largest first."""
-        errors = self._errors_alone(outputs)
-        seen, errors = np.isfinite(errors).astype(float), np.nan_to_num(errors)
-        overlap, sizes = seen.T @ seen, (errors**2).T @ seen
-        correlation = np.abs(errors.T @ errors) / np.sqrt(np.maximum(sizes * sizes.T, 1e-300))
-        linked = (correlation > np.maximum(LEAST_CORRELATION, 3 / np.sqrt(overlap + 1))) | np.eye(
-            len(outputs), dtype=bool
-        )
-        while ((wider := linked @ linked) != linked).any():
-            linked = wider
-        clusters = [np.compress(row, outputs).tolist() for row in np.unique(linked, axis=0)]
-        return sorted(clusters, key=len, reverse=True)
+        """The outputs, split where neither their values nor their errors when fitted alone correlate. Largest first."""
+        Y = self.data.Y[:, outputs]
+        likeness = np.maximum(_correlation(self._errors_alone(outputs)), _correlation(Y - np.nanmean(Y, axis=0)) ** 2)
+        for least in LEAST_LIKENESS:
+            linked = (likeness > least) | np.eye(len(outputs), dtype=bool)
+            while ((wider := linked @ linked) != linked).any():
+                linked = wider
+            if not linked.all():
+                break
+        return sorted((np.compress(row, outputs).tolist() for row in np.unique(linked, axis=0)), key=len, reverse=True)
 
     def _losers(self, outputs: list[int]) -> list[int]:
         """The outputs that the group predicts worse at new inputs than they do alone: clearly, or on the whole."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.fitting.coordinates import Coordinates
+from fastgp.fitting.coordinates import Coordinates, WhitenedMean
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.restarts import DISTRIBUTIONS, drawn_starts, rescues, revival
@@ -21,6 +21,7 @@ from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
 from fastgp.progress import Progress
 from fastgp.report import Report
+from fastgp.scales import Guess
 from fastgp.solvers.choice import choose, for_fitting
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.leave_one_out import LeaveOneOut
@@ -87,12 +88,27 @@ class Search(Generic[AnyPrior]):
                     rules[path] = rule if options.priors or rule.prior != "default" else Parameter(bounds=rule.bounds)
         self.prior = prior.with_learned(starts)
         self.model, theta = self.prior.lower(data)
-        self.coordinates = Coordinates(self.model.layout, theta, self.guesses, rules)
+        mean = self._whitened_mean(rules, theta, starts)
+        self.coordinates = Coordinates(self.model.layout, theta, self.guesses, rules, mean)
         self.start = self.coordinates.locate(theta)
         self.was_started_by_user = any(path not in starts for path in self.coordinates.spans)
         # Plain maximum likelihood gets compared with other tools' digits, and on few values steps are cheap.
         is_plain = not self.coordinates.precision.any()
         self.tolerance = options.tolerance or (min(TOLERANCE, 1e-9 * data.count**2) if is_plain else TOLERANCE)
+
+    def _whitened_mean(self, rules: dict[str, Parameter], theta: Array, unset: dict[str, Any]) -> WhitenedMean | None:
+        """For a mean of several coefficients that are all free. Unset ones start, in θ, at their best values."""
+        slots, layout = self.model.coefficients, self.model.layout
+        paths = [path for path in layout.slots if path.startswith("mean.")]
+        is_ruled = any(rules[path].is_restrictive for path in paths if path in rules)
+        if len(slots) == 1 or is_ruled or len(np.unique(slots)) < slots.size:
+            return None
+        mean = WhitenedMean.of(self.model, self.scales.spread.data)
+        for path in paths:
+            self.guesses[path] = Guess(0.0, np.sqrt(self.scales.y_variance).squeeze(), "real")
+        if all(path in unset for path in paths):
+            theta[slots] = mean.best
+        return mean
 
     def variant(self, prior: AnyPrior) -> Search[AnyPrior]:
         """The same search for a prior with the same parameters."""
@@ -134,6 +150,8 @@ class Search(Generic[AnyPrior]):
         layout, theta = self.model.layout, self.coordinates.base.copy()
         for path in self.coordinates.spans:
             theta[layout.slots[path]] = np.broadcast_to(self.guesses[path].start, layout.shapes[path]).ravel()
+        if mean := self.coordinates.mean:
+            theta[mean.slots] = mean.best
         return self.coordinates.locate(theta)
 
     def starting_at(self, theta: Array) -> Search[AnyPrior]:

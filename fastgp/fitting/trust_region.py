@@ -10,14 +10,14 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
-from fastgp.linalg import Cholesky, Symmetric
+from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric
 
 FIRST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-5
 LONGEST_MOVE = 3.0  # of any one coordinate in one step
 SECANT_GAIN = 10.0  # nats; after a step that gains less, the optimum is near enough for secants to be trusted
 SECANTS = 4
 LIFTING_GAIN = 1.0  # nats; when steps promise less, the early ceiling is lifted
-OPTIMISM = 2.0  # how many times the promised gain a descent might still make
+OPTIMISM = 3.0  # how many times the promised gain a descent might still make
 
 Minimiser = Callable[..., Outcome]
 
@@ -28,7 +28,10 @@ def damped_step(gradient: Array, curvature: Array, radius: float) -> tuple[Array
     for _ in range(8):
         matrix = Symmetric.of(curvature)
         matrix.diagonal[:] += damping
-        factor = Cholesky(matrix)
+        try:
+            factor = Cholesky(matrix)
+        except NotPositiveDefinite:  # rounding, where the covariance is nearly singular
+            factor = Cholesky(Symmetric.of(np.diag(np.abs(curvature).sum(axis=1) + damping)))
         step = factor.solve(-gradient, overwrite=True)
         length = math.sqrt(np.dot(step, step))
         if length <= 1.2 * radius:
