@@ -26,7 +26,7 @@ class TestDenseWithGapsAndKnownNoise(ExactSolverContract):
         return multi_output(request.param, solvers.Dense(), missing=0.3, known_noise=True)
 
 
-@pytest.mark.parametrize("method", ["cholesky", "eigen"])
+@pytest.mark.parametrize("method", ["cholesky", "band", "eigen"])
 class TestKronecker(ExactSolverContract):
     @pytest.fixture(params=SEPARABLE)
     def case(self, request, method):

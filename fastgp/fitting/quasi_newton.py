@@ -10,6 +10,7 @@ import numpy as np
 from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
 
+STALLED_GAIN = 0.01  # nats
 WINDOW = 10  # iterations over which progress is judged
 
 
@@ -54,7 +55,9 @@ def minimise(
     result = minimize(
         value_and_gradient, best.u[free], jac=True, method="L-BFGS-B", bounds=bounds, callback=watch, options=options
     )
-    if has_settled() or result.success:
+    # A line search also fails at an optimum, once rounding is all that is left to gain.
+    is_stalled = result.status == 2 and len(history) > 3 and history[-4] - history[-1] < STALLED_GAIN
+    if has_settled() or result.success or is_stalled:
         return Outcome(best, True, f"steps gained under {tolerance:.2g} nats each")
     reason = (
         f"it reached the limit of {WINDOW * most_steps} evaluations" if result.status == 1 else "the line search failed"

@@ -14,6 +14,7 @@ from fastgp.solvers.approximate import approximate_plan
 from fastgp.solvers.dense import Dense, DensePlan
 from fastgp.solvers.groups import GroupsPlan
 from fastgp.solvers.inducing import Inducing
+from fastgp.solvers.kronecker import KroneckerPlan
 from fastgp.solvers.pooled import plan_pooled
 from fastgp.solvers.protocol import Plan, Planner, Solver, Unsuitable
 from fastgp.solvers.structured import ConjugateGradients, Grid, Kronecker
@@ -34,6 +35,7 @@ EXACT_FIT = 1.3e11
 EXACT_POSTERIOR = 1.1e12
 # Conjugate gradients slow down as the gaps widen, while the neighbours' methods only gain.
 MOST_MISSING = 0.6
+MANY_OUTPUTS = 10
 
 
 def check_solver(solver: Any) -> None:
@@ -79,7 +81,13 @@ def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -
     """The plan for the optimiser to evaluate again and again, or None if only an approximation is practical."""
     if solver in ("vecchia", "inducing") or isinstance(solver, Vecchia | Inducing):
         return None
-    return structured(model, data, budget, EXACT_FIT) if solver == "auto" else choose(model, data, solver, budget)
+    plan = structured(model, data, budget, EXACT_FIT) if solver == "auto" else choose(model, data, solver, budget)
+    if solver in ("auto", "exact") and type(plan) is KroneckerPlan and data.m >= MANY_OUTPUTS:
+        # Eigenvectors cost more, but B and the noise are then optimised without factorising again.
+        for eigen in _suitable([Kronecker("eigen").plan], model, data, budget):
+            if eigen.flops < 3 * plan.flops and eigen.memory <= budget:
+                return eigen
+    return plan
 
 
 def automatic(model: Model, data: Data, budget: float) -> Plan:

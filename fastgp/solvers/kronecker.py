@@ -12,7 +12,18 @@ from fastgp.linalg import multiply
 from fastgp.model import Model
 from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Shortcut, Unsuitable
 from fastgp.solvers.separable import InEigenbasis, Separable
-from fastgp.solvers.shifted import Axis, Diagonal, Factored, Shifted, Spectral, Spectrum, runs_of_equals, spectral_flops
+from fastgp.solvers.shifted import (
+    Axis,
+    Banded,
+    Diagonal,
+    Factored,
+    Shifted,
+    Spectral,
+    Spectrum,
+    banded_flops,
+    runs_of_equals,
+    spectral_flops,
+)
 
 # SciPy's and NumPy's threaded LAPACK is not safe from about order 16,000.
 LARGEST_EIGENPROBLEM = 12_000
@@ -41,11 +52,12 @@ class KroneckerPlan(Plan):
     def _cheapest(self, factors: int) -> tuple[float, float, str]:
         n, vectors = self.data.n, 100.0 * self.data.Y.size
         routes = [(factors * (n**3 + 100.0 * n * n + 5e6), 8.0 * (factors + 2) * n * n + vectors, "cholesky")]
+        routes.append((banded_flops(n, factors), 24.0 * n * n + 700.0 * factors * n + vectors, "band"))
         if self.method == "eigen" and n > LARGEST_EIGENPROBLEM:
             raise Unsuitable(f"an eigendecomposition is limited to {LARGEST_EIGENPROBLEM:,} rows, but X has {n:,}")
-        if self.method != "cholesky" and n <= LARGEST_EIGENPROBLEM:
-            eigen = (spectral_flops([n]), 40.0 * n * n + vectors, "eigen")
-            routes = [eigen] if self.method == "eigen" else [*routes, eigen]
+        if n <= LARGEST_EIGENPROBLEM:
+            routes.append((spectral_flops([n]), 40.0 * n * n + vectors, "eigen"))
+        routes = [route for route in routes if self.method in ("auto", route[2])]
         affordable = [route for route in routes if route[1] <= self.budget]
         return min(affordable) if affordable else min(routes, key=lambda route: route[1])
 
@@ -54,9 +66,10 @@ class KroneckerPlan(Plan):
         return [Axis(self.model.terms[0].program, self.data.X)]
 
     def systems(self, theta: Array, b: Array, s: Array) -> Shifted:
-        if self._cheapest(len(runs_of_equals(b, s)))[2] == "eigen":
+        route = self._cheapest(len(runs_of_equals(b, s)))[2]
+        if route == "eigen":
             return Spectral(Spectrum(self.axes, theta), b, s)
-        return Factored(self.axes[0], theta, b, s)
+        return (Banded if route == "band" else Factored)(self.axes[0], theta, b, s)
 
     def algebra(self, theta: Array) -> Separable:
         sample = self.data.X[evenly_spaced(self.data.n, 16)]

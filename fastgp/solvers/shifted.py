@@ -1,4 +1,4 @@
-"""The m systems Cⱼ = bⱼK + sⱼI into which a separable covariance splits, solved in either of two ways.
+"""The m systems Cⱼ = bⱼK + sⱼI into which a separable covariance splits, solved in one of three ways.
 
 Each way has its own orthonormal basis of the rows. Vectors are (m, n, r), in that basis unless said otherwise.
 """
@@ -16,6 +16,7 @@ import numpy as np
 from fastgp._native.core import Program
 from fastgp.arrays import Array, Indices
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
+from fastgp.linalg.band import BAND, BandForm
 from fastgp.linalg.products import kron_apply
 
 
@@ -76,19 +77,24 @@ class Factored:
 
     def __init__(self, axis: Axis, theta: Array, b: Array, s: Array) -> None:
         self.axis, self.theta, self.b = axis, theta, b
-        self.K = axis.matrix(theta)
-        self.factors: list[tuple[slice, Cholesky]] = []
-        for run in runs_of_equals(b, s):
-            system = Symmetric.of(self.K, b[run.start])
-            system.diagonal[:] += s[run.start]
-            self.factors.append((run, Cholesky(system)))
+        runs = runs_of_equals(b, s)
+        distinct = [run.start for run in runs]
+        self.factors = list(zip(runs, self._factorised(b[distinct], s[distinct]), strict=True))
         self.log_determinant = sum((run.stop - run.start) * factor.log_determinant for run, factor in self.factors)
         self.jitter = max(factor.jitter for _, factor in self.factors)
+
+    def _factorised(self, b: Array, s: Array) -> list[Cholesky]:
+        self.K = self.axis.matrix(self.theta)
+        systems = [Symmetric.of(self.K, scale) for scale in b]
+        for system, shift in zip(systems, s, strict=True):
+            system.diagonal[:] += shift
+        return [Cholesky(system) for system in systems]
 
     def into_basis(self, vectors: Array) -> Array:
         return vectors
 
-    out_of_basis = into_basis
+    def out_of_basis(self, vectors: Array) -> Array:
+        return vectors
 
     def solve(self, vectors: Array) -> Array:
         solved = vectors.copy()
@@ -132,6 +138,55 @@ class Factored:
         for run, factor in self.factors:
             found[run] = factor.inverse(out=factor.matrix).diagonal
         return found
+
+
+class Banded(Factored):
+    """The systems in a basis where K is a band: 10n³/3 flops, and then BAND·n² for each."""
+
+    def _factorised(self, b: Array, s: Array) -> list[Cholesky]:
+        points = self.axis.points
+        K = Symmetric(len(points))
+        self.axis.program.matrix(self.theta, points, points, K.upper, True)
+        self.form = BandForm(K)
+        return self.form.factors(b, s)
+
+    def into_basis(self, vectors: Array) -> Array:
+        return _from_columns(self.form.rotate(_as_columns(vectors)), vectors.shape)
+
+    def out_of_basis(self, vectors: Array) -> Array:
+        return _from_columns(self.form.rotate_back(_as_columns(vectors)), vectors.shape)
+
+    def times_K(self, vectors: Array) -> Array:
+        return self.form.times(vectors)
+
+    def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
+        runs, factors = zip(*self.factors, strict=True)
+        weights, traces = self.form.inverse_sum(factors, np.array([self.b[run].sum() for run in runs]))
+        scaled = _as_columns(vectors * np.sqrt(self.b)[:, None, None])
+        weights.add_product(scaled, scaled.T, -1.0)
+        self.form.rotate_back_both_sides(weights)
+        self.axis.add_pullback(self.theta, weights, gradient)
+        with_K, alone = np.repeat(traces, [run.stop - run.start for run in runs], axis=1)
+        return with_K, alone
+
+    def tangents(self, vectors: Array) -> tuple[Indices, Array]:
+        slots, tangents = super().tangents(self.out_of_basis(vectors[:, :, None])[:, :, 0])
+        return slots, self.into_basis(tangents)
+
+    def crosses(self, X: Array) -> list[Array]:
+        return [self.form.rotate(super().crosses(X)[0])]
+
+    def inverse_diagonals(self) -> Array:
+        return self.explained([self.form.rotate(np.eye(self.form.n))])
+
+
+def _as_columns(vectors: Array) -> Array:
+    """A copy of (m, n, r) as (n, m·r)."""
+    return vectors.transpose(1, 0, 2).copy().reshape(vectors.shape[1], -1)
+
+
+def _from_columns(columns: Array, shape: tuple[int, ...]) -> Array:
+    return np.ascontiguousarray(columns.reshape(shape[1], shape[0], shape[2]).transpose(1, 0, 2))
 
 
 class Diagonal:
@@ -241,6 +296,10 @@ def contract_axes(tensors: Array, factors: Sequence[Array]) -> Array:
     for factor in reversed(factors[:-1]):
         found = np.einsum("lib,ib->lb", found.reshape(-1, *factor.shape), factor)
     return found
+
+
+def banded_flops(n: int, systems: int) -> float:
+    return 3.5 * n**3 + 2000.0 * n * n + 1e6 * n + systems * (1.5 * BAND * n * n + 5e4 * n + 5e6)
 
 
 def spectral_flops(sizes: Sequence[int]) -> float:

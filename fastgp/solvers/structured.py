@@ -20,14 +20,15 @@ def _exactly(whole: KroneckerPlan) -> Plan:
 class Kronecker(Solver):
     """Exact, for one ICM term with few gaps.
 
-    `method` is "cholesky" (a factor per output), "eigen" (one eigendecomposition), or "auto" for the cheaper.
+    `method` is "cholesky" (a factor per output), "band" (one reduction to a band, then a small factor per output),
+    "eigen" (one eigendecomposition), or "auto" for the cheapest.
     """
 
     method: str = "auto"
 
     def check(self) -> None:
-        if self.method not in ("auto", "cholesky", "eigen"):
-            raise ValueError(f"method is {self.method!r}; expected 'auto', 'cholesky' or 'eigen'")
+        if self.method not in ("auto", "cholesky", "band", "eigen"):
+            raise ValueError(f"method is {self.method!r}; expected 'auto', 'cholesky', 'band' or 'eigen'")
 
     def plan(self, model: Model, data: Data, budget: float) -> Plan:
         return _exactly(KroneckerPlan(model, data, budget, self.method))
