@@ -11,9 +11,10 @@ import numpy as np
 from fastgp.arrays import Array, Indices
 from fastgp.binding import bind
 from fastgp.data import Data
+from fastgp.fitting.grouping import sampled_rows
 from fastgp.fitting.objective import Objective
 from fastgp.fitting.optimise import descend
-from fastgp.fitting.search import Fitted, Options, Search, fit_model
+from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
 from fastgp.fitting.vecchia import NATS_PER_VALUE, ROUGH, Pooling, VecchiaSearch
 from fastgp.kernels import Matern12, Matern32, Matern52
@@ -28,7 +29,6 @@ from fastgp.solvers.vecchia.solver import Vecchia
 # In values.
 SAMPLE, EXACT_SAMPLE = 16_000, 1500
 TRIAL_SAMPLE, HELD_OUT = 50_000, 1000
-LEAST_VALUES = 12  # of each output in a sample
 
 QUICK = Vecchia(prediction_neighbors=120)  # for comparing parameters
 STARVED = 0.1  # the share of a value's variance that four times the neighbours would remove
@@ -46,11 +46,13 @@ def fit_large(prior: AnyPrior, data: Data, options: Options, smoothness: bool = 
     fitted = _by_vecchia(search, search.explore().point.u, smoothness)
     if prior.solver != "auto" or data.count < 2 * EXACT_SAMPLE or not _is_starved(search, fitted.prior):
         return fitted
-    rival = _on_exact_sample(prior, data, options, smoothness)
+    start = with_smoothness(prior, smoothness_of(fitted.prior)) if smoothness else prior
+    rival = _on_exact_sample(start, data, options, smoothness, EXACT_SAMPLE)
     if not rival.report.converged or not _predicts_better(rival.prior, fitted.prior, data):
         return fitted
-    choice = f"parameters from an exact fit to about {EXACT_SAMPLE:,} values, which predicted held-out ones better"
-    return replace(rival.noting(choice), score=fitted.score, factorisation=None)  # the score of all the data
+    refined = _on_exact_sample(rival.prior, data, replace(options, restarts=0), False, 2 * EXACT_SAMPLE)
+    choice = f"parameters from an exact fit to about {2 * EXACT_SAMPLE:,} values, by held-out error"
+    return replace(refined.noting(*rival.report.choices, choice), score=fitted.score)  # the score of all the data
 
 
 def _needs_inducing(prior: Prior, data: Data, options: Options) -> bool:
@@ -60,20 +62,20 @@ def _needs_inducing(prior: Prior, data: Data, options: Options) -> bool:
 
 
 def _rows(data: Data, values: int) -> Indices:
-    """Random rows that hold about so many values, and some of every output."""
-    order = np.random.default_rng(0).permutation(data.n)
-    least = (order[seen[order]][:LEAST_VALUES] for seen in data.observed)
-    return np.unique(np.concatenate([order[: values * data.n // data.count], *least]))
+    """Random rows that hold about so many values."""
+    return sampled_rows(data, values * data.n // data.count)
 
 
 def _located(search: Search[AnyPrior], prior: AnyPrior) -> Array:
     return search.coordinates.locate(search.model.layout.pack(prior.parameters))
 
 
-def _on_exact_sample(prior: AnyPrior, data: Data, options: Options, smoothness: bool) -> Fitted[AnyPrior]:
-    exact, sample = prior.replace(solver="exact", max_memory=math.inf), data.rows(_rows(data, EXACT_SAMPLE))
-    fitted = fit_with_smoothness(Search(exact, sample, options)) if smoothness else fit_model(exact, sample, options)
-    return replace(fitted, prior=fitted.prior.replace(solver=prior.solver, max_memory=prior.max_memory))
+def _on_exact_sample(prior: AnyPrior, data: Data, options: Options, smoothness: bool, size: int) -> Fitted[AnyPrior]:
+    exact = prior.replace(solver="exact", max_memory=math.inf)
+    search = Search(exact, data.rows(_rows(data, size)), replace(options, tolerance=options.tolerance or ROUGH))
+    fitted = fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+    prior = fitted.prior.replace(solver=prior.solver, max_memory=prior.max_memory)
+    return replace(fitted, prior=prior, factorisation=None)
 
 
 def _by_vecchia(search: VecchiaSearch[AnyPrior], u: Array, smoothness: bool) -> Fitted[AnyPrior]:
@@ -82,9 +84,10 @@ def _by_vecchia(search: VecchiaSearch[AnyPrior], u: Array, smoothness: bool) -> 
     if search.size == search.count:
         return fitted
     search = cast("VecchiaSearch[AnyPrior]", search.variant(fitted.prior))
-    search.start = _located(search, fitted.prior)
     search.resize(math.inf)
-    return search.fitted(search.best(search.tolerance)).noting(*fitted.report.choices)
+    if (outcome := search.descend_from(_located(search, fitted.prior), search.tolerance)) is None:
+        raise ValueError(f"the likelihood of all the data is not finite at {fitted.prior!r}")
+    return search.fitted(outcome).noting(*fitted.report.choices)
 
 
 def _by_inducing(prior: AnyPrior, data: Data, options: Options, smoothness: bool) -> Fitted[AnyPrior]:
@@ -92,7 +95,7 @@ def _by_inducing(prior: AnyPrior, data: Data, options: Options, smoothness: bool
     settings = prior.solver if isinstance(prior.solver, Inducing) else Inducing()
     search = Search(prior, data, options)
     pooling = Pooling(settings.plan(search.model, data, prior.max_memory), prior.max_memory)
-    first = _on_exact_sample(prior, data, options, smoothness)
+    first = _on_exact_sample(prior, data, options, smoothness, EXACT_SAMPLE)
     search, pooled = search.variant(first.prior), pooling.data
     u = _located(search, first.prior)
     # The points are picked where each descent starts, so there are two even when the sample is all the data.
