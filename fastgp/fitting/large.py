@@ -17,7 +17,7 @@ from fastgp.fitting.optimise import descend
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
 from fastgp.fitting.vecchia import NATS_PER_VALUE, ROUGH, Pooling, VecchiaSearch
-from fastgp.kernels import Matern12, Matern32, Matern52
+from fastgp.kernels import SE, Matern12, Matern32, Matern52
 from fastgp.prior import AnyPrior, Prior
 from fastgp.program import python_kernels
 from fastgp.solvers.approximate import approximate_plan
@@ -32,6 +32,7 @@ TRIAL_SAMPLE, HELD_OUT = 50_000, 1000
 
 QUICK = Vecchia(prediction_neighbors=120)  # for comparing parameters
 STARVED = 0.1  # the share of a value's variance that four times the neighbours would remove
+MANY_INPUTS = 10
 SIGNIFICANT = 2.0  # standard errors
 NATS_PER_PARAMETER = 2.0  # that a second term must earn
 
@@ -46,7 +47,7 @@ def fit_large(prior: AnyPrior, data: Data, options: Options, smoothness: bool = 
     fitted = _by_vecchia(search, search.explore().point.u, smoothness)
     if prior.solver != "auto" or data.count < 2 * EXACT_SAMPLE or not _is_starved(search, fitted.prior):
         return fitted
-    start = with_smoothness(prior, smoothness_of(fitted.prior)) if smoothness else prior
+    start = with_smoothness(prior, SE) if smoothness else prior  # smooth functions are the ones that sets miss
     rival = _on_exact_sample(start, data, options, smoothness, EXACT_SAMPLE)
     if not rival.report.converged or not _predicts_better(rival.prior, fitted.prior, data):
         return fitted
@@ -112,7 +113,9 @@ def _by_inducing(prior: AnyPrior, data: Data, options: Options, smoothness: bool
 
 
 def _is_starved(search: VecchiaSearch[AnyPrior], prior: AnyPrior) -> bool:
-    """Whether the sets were too small to see the function's shape, as they are for a smooth one of many inputs."""
+    """Whether the sets were too small to see the function's shape, or to tell many weak inputs from noise."""
+    if search.data.d > MANY_INPUTS:
+        return True
     finder, count = search.likelihoods.finder(*prior.lower(search.data)), search.likelihoods.neighbors
     return Kriging(finder, count, count).spread - Kriging(finder, 4 * count, count).spread > STARVED
 
