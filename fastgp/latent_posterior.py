@@ -19,6 +19,7 @@ from fastgp.likelihoods.classes import Labels
 from fastgp.posterior import Posterior, _check_by
 from fastgp.prior import AnyPrior
 from fastgp.relevance import shuffling_effects
+from fastgp.solvers.protocol import Factorisation
 
 
 def meet(prior: AnyPrior, X: Any, Y: Any, y_var: Any) -> tuple[AnyPrior, Data]:
@@ -39,6 +40,10 @@ def meet(prior: AnyPrior, X: Any, Y: Any, y_var: Any) -> tuple[AnyPrior, Data]:
 def _refuse_known_variance(y_var: Any, likelihood: Likelihood) -> None:
     if y_var is not None:
         raise ValueError(f"y_var needs Gaussian regression, but the likelihood is {likelihood!r}; leave it out")
+
+
+def _covariance_of(factorisation: Factorisation, points: Array, rows: slice) -> Array:
+    return factorisation.output_covariance(points[rows])
 
 
 class LatentPosterior(Posterior):
@@ -84,21 +89,15 @@ class LatentPosterior(Posterior):
         _refuse_known_variance(y_var, self.gp.likelihood)
 
     def _through_likelihood(self, mean: Array, variance: Array, covariance: Callable[[], Array]) -> LatentPrediction:
-        if isinstance(self.gp.likelihood, Categorical):
-            return ClassPrediction(self._likelihoods, mean, variance, covariance)
         found: Any = self.factorisation
         likelihoods = [part.at(found.theta) for part in found.model.likelihoods]
         return LatentPrediction(likelihoods, self.data.shaped(mean), self.data.shaped(variance), covariance)
 
-    def _jointly(self, mean: Array, covariance: Array) -> LatentPrediction:
-        variance = np.maximum(np.einsum("bjj->bj", covariance), 0) + 0 * mean
-        return self._through_likelihood(mean, variance, covariance.copy)
-
     def _at(self, points: Array) -> LatentPrediction:
-        found = self.factorisation
+        found, points = self.factorisation, points.copy()
         if isinstance(self.gp.likelihood, Categorical):
-            return self._jointly(found.mean(points), found.output_covariance(points))
-        return self._through_likelihood(*found.moments(points), partial(found.output_covariance, points.copy()))
+            return ClassPrediction(self.gp.likelihood, found.mean(points), partial(_covariance_of, found, points))
+        return self._through_likelihood(*found.moments(points), partial(found.output_covariance, points))
 
     def latent_mean(self, X: Any) -> Array:
         """O(n) a point, where anything about an observation takes O(n²)."""
@@ -129,8 +128,13 @@ class LatentPosterior(Posterior):
         """Each training value predicted without the sites of its row, or of its cell. NaN where Y is."""
         _check_by(by)
         found: Any = self.factorisation
-        mean, covariance = found.cavities("row" if isinstance(self.gp.likelihood, Categorical) else by)
-        return self._labelled(self._jointly(np.where(self._latent_data.observed.T, mean, np.nan), covariance))
+        is_categorical = isinstance(self.gp.likelihood, Categorical)
+        mean, covariance = found.cavities("row" if is_categorical else by)
+        blank = np.where(self._latent_data.observed.T, 0.0, np.nan)
+        if is_categorical:
+            return self._labelled(ClassPrediction(self.gp.likelihood, mean + blank, covariance.__getitem__))
+        variance = np.maximum(np.einsum("bjj->bj", covariance), 0)
+        return self._labelled(self._through_likelihood(mean + blank, variance + blank, covariance.copy))
 
     def _of_latent_functions(self) -> Posterior:
         """A view with a column for each latent function, for the methods that never pass through the likelihood."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -149,11 +149,20 @@ class ClassPrediction(LatentPrediction):
 
     likelihoods: Sequence[Categorical]
 
+    def __init__(self, likelihood: Categorical, mean: Array, covariance_of: Callable[[slice], Array]) -> None:
+        """`covariance_of` gives that of some rows, so that only a block of them is held at a time."""
+        variance, probabilities = np.full((2, *mean.shape), np.nan)
+        for block in blocks(len(mean), 8 * mean.shape[1] ** 2):
+            seen = ~np.isnan(mean[block, 0])
+            covariance = covariance_of(block)[seen]
+            variance[block][seen] = np.maximum(np.einsum("bjj->bj", covariance), 0)
+            probabilities[block][seen] = likelihood.probabilities(mean[block][seen], covariance)
+        super().__init__([likelihood], mean, variance, partial(covariance_of, slice(None)))
+        self.__dict__["_probabilities"] = probabilities
+
     @cached_property
     def mean(self) -> Array:
-        seen, found = ~np.isnan(self.latent_mean[:, 0]), np.full(self.latent_mean.shape, np.nan)
-        found[seen] = self.likelihoods[0].probabilities(self.latent_mean[seen], self.latent_covariance[seen])
-        return self._unless_known(found)
+        return self._unless_known(self.__dict__["_probabilities"])
 
     @cached_property
     def std(self) -> Array:
@@ -177,7 +186,7 @@ class ClassPrediction(LatentPrediction):
 
     def log_density(self, Y: Any) -> Array:
         """(n*,)."""
-        codes = self._codes(Y, self.likelihoods[:1])[:, 0]
+        codes = self._codes(Y, self.likelihoods)[:, 0]
         chosen = self.mean[np.arange(len(codes)), np.nan_to_num(codes).astype(np.intp)]
         return np.where(np.isnan(codes), np.nan, np.log(np.maximum(chosen, 1e-300)))
 

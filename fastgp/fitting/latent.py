@@ -105,7 +105,8 @@ def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior
     data, is_default = latent_data(prior.likelihood, data), prior.kernel is None
     if is_default:
         prior = bind(prior.replace(kernel=_default_kernel(prior, data)), data)
-    chooses_smoothness = is_default and (data.n >= ROWS_PER_INPUT * data.d or not _has_labels(prior, data))
+    is_telling = data.n >= ROWS_PER_INPUT * data.d or not _has_labels(prior, data)
+    chooses_smoothness = is_default and is_telling and len(data.categorical_columns) < data.d
     search = LatentSearch(prior, data, options)
     model: Any = search.model
     solver = "variational" if options.objective == "loo" and prior.solver == "auto" else prior.solver
@@ -114,7 +115,7 @@ def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior
         raise ValueError(f"objective='loo' under the likelihood {prior.likelihood!r} needs solver='variational'")
     notes = []
     if isinstance(method, Variational):
-        rows = learning_rows(prior, data, method.rows)
+        rows = learning_rows(prior, data, method.rows if model.is_uncorrelated else max(1, method.rows // data.m))
         notes = [f"parameters learned from {rows.n:,} of the rows"] if rows.n < data.n else []
         search = LatentSearch(prior.replace(solver=method), rows, options)
         search.scout()

@@ -66,7 +66,8 @@ class Variational(Inference):
 
     points  the most inducing points to choose, or an array of them.
     batch   the rows in a minibatch.
-    rows    the most rows from which `fit` learns the parameters. The posterior always uses them all.
+    rows    the most rows from which `fit` learns the parameters, divided by m for correlated outputs.
+            The posterior always uses them all.
     """
 
     points: Any = None

@@ -22,7 +22,7 @@ class Propagation(DenseSites):
         super().__init__(plan, theta)
         start = plan.last
         if start is None:
-            start = self._matched(self.level, np.minimum(self.prior_variance, 1.0))[1]
+            start = self._matched(self.level, np.minimum(self.K.diagonal(), 1.0))[1]
         state, self.converged = settle(self._sweep, start, plan.tolerance, DAMPING)
         plan.remember(state)
 

@@ -106,8 +106,8 @@ class OnCells(Approximation):
         Factorisation.__init__(self, plan, theta)
         self.cells, self.observations = plan.cells, Observations(plan.model, theta, plan.data.Y)
         self.level = self.cells.gather(self.model.prior_mean(theta, self.data.X).T)
-        self.prior_variance: Array = self.cells.gather(self.model.prior_variance(theta, self.data.X).T)
-        self.floor: Array = WEAKEST_SITE / np.maximum(self.prior_variance, 1e-200)
+        prior_variance = self.cells.gather(self.model.prior_variance(theta, self.data.X).T)
+        self.floor: Array = WEAKEST_SITE / np.maximum(prior_variance, 1e-200)
 
     @cached_property
     def alpha(self) -> Array:  # type: ignore[override]
@@ -137,7 +137,7 @@ class DenseSites(OnCells, DenseFactorisation):
         matrix = Symmetric.of(self.K)
         matrix.diagonal[:] += 1 / self.W
         self.cholesky = Cholesky(matrix)
-        self.jitter = self.cholesky.jitter and float((self.cholesky.jitter / matrix.diagonal.max()) * self.K.max())
+        self.jitter = self.cholesky.jitter and self.cholesky.jitter * float(self.K.max() / matrix.diagonal.max())
 
     def log_determinant(self) -> float:
         """Of I + KW."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ def read(argument: str, Y: Any, wanted: Sequence[str] | None = None) -> list[Fie
 
 
 def is_vector(Y: Any) -> bool:
-    if isinstance(Y, np.ndarray) and Y.dtype.names or isinstance(Y, dict) or hasattr(Y, "columns"):
+    if isinstance(Y, np.ndarray) and Y.dtype.names or isinstance(Y, Mapping) or hasattr(Y, "columns"):
         return False
     return np.ndim(Y) == 1
 
@@ -81,6 +81,8 @@ def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
     if field.kind not in ("number", "boolean", "category"):
         raise TypeError(f"{where} has {field.kind} values; expected labels that are booleans, text or numbers")
     classes = sorted(set(field.values[~field.missing].tolist()))
+    if field.kind == "number" and (odd := [c for c in classes if abs(c) == np.inf or len(classes) > 2 and c % 1]):
+        raise ValueError(f"{where} has {odd[0]!r}, which is no class; expected whole numbers, or text")
     if len(classes) < 2:
         found = f"only one class, {classes[0]!r}" if classes else "no observed label"
         raise ValueError(f"{where} has {found}; at least two classes are needed")
