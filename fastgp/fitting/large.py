@@ -47,13 +47,20 @@ def fit_large(prior: AnyPrior, data: Data, options: Options, smoothness: bool = 
     fitted = _by_vecchia(search, search.explore().point.u, smoothness)
     if prior.solver != "auto" or data.count < 2 * EXACT_SAMPLE or not _is_starved(search, fitted.prior):
         return fitted
-    start = with_smoothness(prior, SE) if smoothness else prior  # smooth functions are the ones that sets miss
-    rival = _on_exact_sample(start, data, options, smoothness, EXACT_SAMPLE)
-    if not rival.report.converged or not _predicts_better(rival.prior, fitted.prior, data):
+    # Smooth functions are the ones that sets miss, and a small sample may be too few to show the smoothness.
+    rivals = [_on_exact_sample(with_smoothness(prior, SE) if smoothness else prior, data, options, False, EXACT_SAMPLE)]
+    options = replace(options, restarts=0)
+    if smoothness:
+        rougher = _on_exact_sample(rivals[0].prior, data, options, True, EXACT_SAMPLE)
+        rivals += [rougher] if smoothness_of(rougher.prior) is not SE else []
+    losses = _held_out_losses([candidate.prior for candidate in (fitted, *rivals)], data)
+    gains = losses[0] - losses[1:]
+    best = int(gains.sum(axis=1).argmax())
+    if not gains[best].sum() > SIGNIFICANT * gains[best].std() * math.sqrt(gains.shape[1]):
         return fitted
-    refined = _on_exact_sample(rival.prior, data, replace(options, restarts=0), False, 2 * EXACT_SAMPLE)
+    refined = _on_exact_sample(rivals[best].prior, data, options, False, 2 * EXACT_SAMPLE)
     choice = f"parameters from an exact fit to about {2 * EXACT_SAMPLE:,} values, by held-out error"
-    return replace(refined.noting(*rival.report.choices, choice), score=fitted.score)  # the score of all the data
+    return replace(refined.noting(choice), score=fitted.score)  # the score of all the data
 
 
 def _needs_inducing(prior: Prior, data: Data, options: Options) -> bool:
@@ -120,8 +127,8 @@ def _is_starved(search: VecchiaSearch[AnyPrior], prior: AnyPrior) -> bool:
     return Kriging(finder, count, count).spread - Kriging(finder, 4 * count, count).spread > STARVED
 
 
-def _predicts_better(challenger: Prior, incumbent: Prior, data: Data) -> bool:
-    """By the log density of held-out values, each prior with the approximation that serves it."""
+def _held_out_losses(priors: list[AnyPrior], data: Data) -> Array:
+    """(priors, values): −2 log densities, each prior with the approximation that serves it."""
     rows = np.random.default_rng(1).permutation(_rows(data, TRIAL_SAMPLE))
     held, rest = (data.rows(np.sort(part)) for part in np.split(rows, [HELD_OUT * data.n // data.count + 1]))
 
@@ -132,8 +139,7 @@ def _predicts_better(challenger: Prior, incumbent: Prior, data: Data) -> bool:
         variance += theta[model.noise].diagonal() + (0 if held.y_var is None else held.y_var) + 1e-200
         return (np.log(variance) + (held.Y - mean) ** 2 / variance)[held.observed.T]
 
-    gains = losses(incumbent) - losses(challenger)
-    return bool(gains.sum() > SIGNIFICANT * gains.std() * math.sqrt(len(gains)))
+    return np.array([losses(prior) for prior in priors])
 
 
 def with_second_term(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
