@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 AnyPrediction = TypeVar("AnyPrediction")
 
+CHANCE, MOST_VALUES_FOR_CHANCE = 2.7, 5000  # beyond that many values, chance is far below the default threshold
+
 
 def _check_by(by: str) -> None:
     if by not in ("row", "cell"):
@@ -237,9 +239,24 @@ class Posterior:
         """(d,): how far predictions move, in standard deviations of Y, when each column is shuffled."""
         return self._relevance.copy()
 
-    def selected_inputs(self, threshold: float = DEFAULT_THRESHOLD) -> Indices:
-        """The positions of the columns whose relevance is at least `threshold` times the largest."""
-        return selected(self._relevance, threshold)
+    def selected_inputs(self, threshold: float | None = None) -> Indices:
+        """The positions of the columns whose relevance is at least `threshold` times the largest.
+
+        By default that is a tenth, and they must also matter more than the luckiest of d useless columns would.
+        """
+        if threshold is not None:
+            return selected(self._relevance, threshold)
+        found = selected(self._relevance, DEFAULT_THRESHOLD)
+        return found[self._relevance[found] > self._relevance_by_chance()]
+
+    def _relevance_by_chance(self) -> float:
+        """Fitted to noise, a column's relevance reaches a few times the leave-one-out error over √n."""
+        data = self.data
+        if type(self) is not Posterior or data.count > MOST_VALUES_FOR_CHANCE or not self.exact:
+            return 0.0
+        errors = np.nanstd(data.Y - leave_one_out(self.factorisation, "row").mean, axis=0)
+        shares = errors / np.maximum(np.nanstd(data.Y, axis=0), 1e-300) / np.sqrt(data.observed.sum(axis=1))
+        return float(CHANCE * np.sqrt(np.log(data.d)) * np.median(shares))
 
     def output_correlation(self) -> Array:
         """(m, m): the prior correlation between the outputs' functions at one input."""

@@ -114,8 +114,9 @@ class Grouping:
         excess, counts = shared - alone, np.isfinite(alone).sum(axis=0)
         is_significant = np.nanmean(excess, axis=0) * np.sqrt(counts) > SIGNIFICANT * np.nanstd(excess, axis=0)
         ratios = np.nansum(shared, axis=0) / np.maximum(np.nansum(alone, axis=0), 1e-300)
-        allowed = WORSE_ON_THE_WHOLE if ratios.mean() > WORSE_ON_THE_WHOLE else CLEARLY_WORSE
-        return np.compress(is_significant & (ratios > allowed), outputs).tolist()
+        if ratios.mean() > WORSE_ON_THE_WHOLE:
+            return np.compress(ratios > WORSE_ON_THE_WHOLE, outputs).tolist()
+        return np.compress(is_significant & (ratios > CLEARLY_WORSE), outputs).tolist()
 
     def _risk(self, candidates: list[Candidate]) -> float:
         """Log squared errors at new inputs, plus log variances in the gaps, which weigh more the more is missing."""

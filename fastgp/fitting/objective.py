@@ -40,7 +40,8 @@ class Point:
         self.objective, self.u, self.theta = objective, u, evaluation.theta
         self._evaluation: Evaluation | None = evaluation
         penalty, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
-        self.value = penalty - evaluation.log_likelihood
+        self.log_likelihood = evaluation.log_likelihood
+        self.value = penalty - self.log_likelihood
         self._in_theta: Array | None = None
         self._curvature: Array | None = None
         self.information: Array | None = None  # the diagonal of the likelihood's own curvature, once that is known

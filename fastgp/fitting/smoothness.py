@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from fastgp.fitting.objective import Outcome
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.search import Fitted, Search
@@ -44,9 +42,11 @@ def fit_with_smoothness(search: Search[AnyPrior]) -> Fitted[AnyPrior]:
         while 0 <= rung + direction < len(kinds) and (rung - first) * direction >= 0:
             kind, u = kinds[rung + direction], best.point.u.copy()
             u[lengths] += LADDER[kind] - LADDER[kinds[rung]]
-            candidate, to_beat = search.variant(with_smoothness(search.prior, kind)), best.point.value - MARGIN
-            outcome = candidate.descend_from(np.minimum(u, search.coordinates.upper), rough, to_beat)
-            if outcome is None or outcome.point.value > to_beat:
+            candidate, u = search.variant(with_smoothness(search.prior, kind)), search.coordinates.clipped(u)
+            to_beat = search.coordinates.penalty(u)[0] - best.point.log_likelihood - MARGIN
+            outcome = candidate.descend_from(u, rough, to_beat)
+            # Priors are left out: that of the length scales would favour rough kernels, whose scales are longer.
+            if outcome is None or outcome.point.log_likelihood < best.point.log_likelihood + MARGIN:
                 break
             search, best, rung = candidate, outcome, rung + direction
     if search.tolerance < rough and not best.promised < search.tolerance:

@@ -176,7 +176,7 @@ class OrthogonalMixing(Fittable):
         start, forms = _orthonormal(self.mixing), []
         if not data.is_complete:
             R = np.where(np.isnan(R), _projected(R, start)[0] @ start.T, R)
-            kept = np.isfinite(R).all(axis=1)
+            kept = np.flatnonzero(np.isfinite(R).all(axis=1))
             data, R = data.rows(kept), R[kept]
         for q, kernel in enumerate(self.kernel.kernels):
             latent = GP(kernel, self.latent_noise[q], 0.0, solver=self.solver, max_memory=self.max_memory)
