@@ -29,7 +29,7 @@ from fastgp.prior import AnyPrior, Prior
 from fastgp.solvers.protocol import Factorisation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.
-LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.7, 1.3
+LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.5, 1.4
 ROWS_PER_INPUT = 25  # of labels, before their evidence is trusted to choose the smoothness
 MOST_FULL_RANK_OUTPUTS, RANK = 12, 4
 NATS_PER_VALUE = 2e-5  # the tolerance on large data, where no prediction would show a smaller gain

@@ -90,8 +90,8 @@ class Approximation(Factorisation):
         X, (W, slopes), identity = self.plan.data.X, self.sites(), np.eye(self.model.m)
         rest = self.unexplained(X)
         kept = identity if by == "cell" else 1.0
-        covariance = (self.output_covariance(X) - rest) * kept
-        covariance = np.linalg.solve(identity - covariance @ W, covariance)
+        reached = (self.output_covariance(X) - rest) * kept
+        covariance = np.linalg.solve(identity - reached @ W, reached)
         return self.mean(X) - np.einsum("bij,bj->bi", covariance, slopes), covariance + rest * kept
 
 

@@ -13,7 +13,7 @@ from fastgp.kernels.inputs import Scaled
 from fastgp.program import Factor, Known, Scope
 from fastgp.scales import Guesses, Scales
 
-SLOPE_WIDTH = 0.7  # of the default prior on each log ℓ, so that the columns mostly share the variance
+SLOPE_WIDTH = 0.85  # of the default prior on each log ℓ, so that the columns mostly share the variance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
