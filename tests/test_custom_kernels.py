@@ -116,3 +116,10 @@ def test_mistakes_are_named(data):
         Custom()(data[0])
     with pytest.raises(ValueError, match="width is -1; expected positive"):
         Cauchy(-1)
+
+
+def test_inducing_points_run_it_and_neighbours_refuse_it(data):
+    gp = GP(Cauchy(variance=2000.0), noise=25.0)
+    assert_close(gp.replace(solver="inducing").condition(*data).mean(data[0]), gp.condition(*data).mean(data[0]), 1e-4)
+    with pytest.raises(ValueError, match="vecchia solver cannot run Cauchy"):
+        gp.replace(solver="vecchia").condition(*data)
