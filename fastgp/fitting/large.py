@@ -59,7 +59,7 @@ def fit_large(prior: AnyPrior, data: Data, options: Options, smoothness: bool = 
     if not gains[best].sum() > SIGNIFICANT * gains[best].std() * math.sqrt(gains.shape[1]):
         return fitted
     refined = _on_exact_sample(rivals[best].prior, data, options, False, 2 * EXACT_SAMPLE)
-    choice = f"parameters from an exact fit to about {2 * EXACT_SAMPLE:,} values, by held-out error"
+    choice = "parameters from an exact fit to a sample, by held-out error"
     return replace(refined.noting(choice), score=fitted.score)  # the score of all the data
 
 
@@ -79,6 +79,7 @@ def _located(search: Search[AnyPrior], prior: AnyPrior) -> Array:
 
 
 def _on_exact_sample(prior: AnyPrior, data: Data, options: Options, smoothness: bool, size: int) -> Fitted[AnyPrior]:
+    size = int(min(size, math.sqrt(prior.max_memory / 32)))  # two dense matrices, in half the budget
     exact = prior.replace(solver="exact", max_memory=math.inf)
     search = Search(exact, data.rows(_rows(data, size)), replace(options, tolerance=options.tolerance or ROUGH))
     fitted = fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))

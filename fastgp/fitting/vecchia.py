@@ -14,6 +14,7 @@ import numpy as np
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data
 from fastgp.fitting.objective import Objective, Outcome, Point
+from fastgp.fitting.restarts import drawn_starts
 from fastgp.fitting.search import Options, Search, better
 from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
@@ -126,6 +127,15 @@ class VecchiaSearch(Search[AnyPrior]):
             if not outcome.converged or self.likelihoods.is_fresh(self.model, outcome.point.theta, self.size):
                 break
         return outcome
+
+    def _restarted(self, tolerance: float) -> Outcome | None:
+        """One after another: on a sample they cost less than sending the data to workers would."""
+        options, spread = self.options, self.scales.spread
+        starts = drawn_starts(
+            options.starts, options.restarts, options.seed, self.coordinates, self.start_from_data, spread
+        )
+        outcomes = filter(None, (self.descend_from(u, tolerance) for u in starts))
+        return min(outcomes, key=lambda outcome: outcome.point.value, default=None)
 
     def explore(self) -> Outcome:
         """The best of the starts. Structure much finer than the first one expects would pass for noise."""
