@@ -123,6 +123,12 @@ def test_units_and_origin_do_not_matter(Y):
     assert_close(fastgp.fit(moved(X), Y).predict(moved(NEW)).probabilities, expected, 1e-3)
 
 
+@pytest.mark.parametrize("Y", [FLAGS, GRADES])
+def test_the_leave_one_out_objective_raises_that_score(Y):
+    by_evidence, by_loo = (fastgp.fit(X, Y, solver="variational", objective=name) for name in ("evidence", "loo"))
+    assert by_loo.loo().log_density(Y).sum() > by_evidence.loo().log_density(Y).sum()
+
+
 def test_trend_is_a_linear_kernel_about_its_origin():
     trend, linear = k.Trend([0.5, 2.0], 1.3, origin=[4.0, -1.0]), k.Linear([0.5, 2.0], 1.3)
     found, expected = GP(trend, 0.1).condition(X, SCORE), GP(linear, 0.1).condition(X - [4, -1], SCORE)

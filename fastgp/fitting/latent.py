@@ -18,7 +18,7 @@ from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness
 from fastgp.inference.choice import Variational, choose_inference, method_for
 from fastgp.inference.latent import latent_data
-from fastgp.inference.leave_one_out import LeaveOneOut
+from fastgp.inference.leave_one_out import leave_one_out
 from fastgp.inference.sites import SitePlan
 from fastgp.inference.variational import VariationalPlan
 from fastgp.kernels import ICM, Kernel, Matern32, Matern52
@@ -62,18 +62,20 @@ class LatentSearch(Search[AnyPrior]):
 
     def at(self, u: Array) -> Point | None:
         plan: Any = self.plan
-        evaluate = partial(LeaveOneOut, plan) if self.options.objective == "loo" else plan.factor
+        evaluate = partial(leave_one_out, plan) if self.options.objective == "loo" else plan.factor
         return Objective(self.coordinates, evaluate, self.options.progress).at(u)
 
     def scout(self) -> None:
-        """Move the start to where a fit with fewer rows and inducing points ends, at a small part of the cost."""
+        """Move the start to where a rough fit of the evidence ends, with fewer rows and points if there are many."""
         plan: Any = self.plan
-        if plan.chooses and plan.most_points >= 3 * FEWEST_SCOUT_POINTS and not self.was_started_by_user:
-            rows = learning_rows(self.prior, self.data, SCOUT_ROWS)
-            scout = self.variant(self.prior.replace(solver=Variational(plan.most_points // 3)))
-            scout.data = rows
-            if outcome := scout.descend_from(self.start, SCOUT_TOLERANCE):
-                self.start_from_data, self.start = self.start, outcome.point.u
+        is_large = plan.chooses and plan.most_points >= 3 * FEWEST_SCOUT_POINTS
+        if self.was_started_by_user or not is_large and self.options.objective == "evidence":
+            return
+        scout = self.variant(self.prior.replace(solver=Variational(plan.most_points // 3)) if is_large else self.prior)
+        scout.data = learning_rows(self.prior, self.data, SCOUT_ROWS)
+        scout.options = replace(self.options, objective="evidence")
+        if outcome := scout.descend_from(self.start, SCOUT_TOLERANCE):
+            self.start_from_data, self.start = self.start, outcome.point.u
 
     def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
         """Inducing points hold still during a descent, and are chosen again for where it ends."""

@@ -1,19 +1,20 @@
 """The leave-one-out objective under variational inference: Σ log ∫ p(yᵢ | f) q₋ᵢ(f) df.
 
 q₋ᵢ is q without the cell's own site. A fit alternates, as UniversalGP's does: the sites maximise the bound on the
-evidence, and then the parameters maximise this objective with the sites held still.
+evidence, and then the parameters take a step on this objective with the sites held still. Left unchecked, that can
+drift without end, so a step counts only if it still gains once the sites have followed it.
 """
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.inference.variational import Batch, Sparse, VariationalPlan
 from fastgp.linalg import multiply
-from fastgp.solvers.protocol import Evaluation, Evaluator
+from fastgp.solvers.protocol import Evaluation
 
 
 class HeldSites(Evaluation):
@@ -54,12 +55,6 @@ class HeldSites(Evaluation):
         return self.sparse.site_curvature(directions) + multiply(directions.T * self.scores[1], directions)
 
 
-class LeaveOneOut(HeldSites):
+def leave_one_out(plan: VariationalPlan, theta: Array) -> HeldSites:
     """With the sites that are best at this θ."""
-
-    def __init__(self, plan: VariationalPlan, theta: Array) -> None:
-        self.plan, self.sites = plan, plan.factor(theta).resumable()
-        super().__init__(plan, self.sites, theta)
-
-    def surrogate(self) -> Evaluator:
-        return partial(HeldSites, self.plan, self.sites)
+    return HeldSites(plan, plan.factor(theta).resumable(), theta)
