@@ -12,8 +12,8 @@ import numpy as np
 from fastgp._native.core import Program
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data
-from fastgp.linalg import along, multiply
-from fastgp.program import Layout, Term, compile_program, span, with_outputs
+from fastgp.linalg import multiply
+from fastgp.program import Layout, Term, compile_program, with_outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,23 +118,6 @@ class Model:
         for term in self.terms:
             outputs = list(term.outputs)
             total[:, outputs] += term.program.matvec(theta, X, Z, multiply(weights[outputs].T, term.B(theta)))
-        return total
-
-    def covariance_tangents(self, theta: Array, X: Array, alpha: Array, directions: Array) -> Array:
-        """The change in cov(f(X))·α along each of the directions (slots, p), as (m, n, p)."""
-        m, n = alpha.shape
-        if m == 1 or not all(term.is_separable for term in self.terms):
-            cells = self.all_cells(X)
-            by_slot = self.program.tangents(theta, cells, cells, alpha.reshape(-1, 1))
-            return multiply(by_slot[:, 0], directions[self.program.slots]).reshape(m, n, -1)
-        total = np.zeros((m, n, directions.shape[1]))
-        for term in self.terms:
-            outputs, program = list(term.outputs), term.program
-            own = np.ascontiguousarray(alpha[outputs].T)
-            by_slot = program.tangents(theta, X, X, multiply(own, term.B(theta)))
-            moved = along(directions[program.slots].T, by_slot.transpose(0, 2, 1)).transpose(2, 0, 1)
-            by_entry = directions[span(term.table)].reshape(len(outputs), len(outputs), -1)
-            total[outputs] += moved + along(program.matvec(theta, X, X, own), by_entry)
         return total
 
     def groups(self) -> list[list[int]]:

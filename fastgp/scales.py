@@ -16,6 +16,7 @@ from fastgp.arrays import Array, evenly_spaced
 from fastgp.data import Data
 
 SIGNAL_SHARE, NOISE_SHARE = 1.0, 0.1  # of an output's variance, at the start
+WILD = 4.0  # standard deviations
 FINENESS = 0.35  # how far a length scale starts, in logarithms, from the spread of the rows towards their spacing
 NOISE_FLOOR = 1e-8  # of an output's variance; below it the likelihood is mostly rounding error
 
@@ -58,14 +59,14 @@ class Spread:
 
     @cached_property
     def x_std(self) -> Array:
-        """Zero for a constant column."""
-        return (self.data.X - self.data.X[0]).std(axis=0)
-
-    @cached_property
-    def x_spacing(self) -> Array:
-        """The mean gap between a column's distinct values."""
-        ordered = np.sort(self.data.X, axis=0)
-        return (ordered[-1] - ordered[0]) / np.maximum(1, np.count_nonzero(np.diff(ordered, axis=0), axis=0))
+        """Zero for a constant column. One whose spread is mostly a few wild values gets that of the others."""
+        X = self.data.X - self.data.X[0]
+        X -= X.mean(axis=0)
+        std = np.sqrt(np.einsum("nc,nc->c", X, X) / len(X))
+        for column in np.flatnonzero(np.maximum(X.max(axis=0), -X.min(axis=0)) > WILD * std):
+            tame = np.clip(X[:, column], *np.quantile(X[:, column], [0.05, 0.95])).std()
+            std[column] = min(std[column], 3 * tame) if tame > 1e-9 * std[column] else std[column]
+        return std
 
     @cached_property
     def y_mean(self) -> Array:

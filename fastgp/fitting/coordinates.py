@@ -282,6 +282,7 @@ class Coordinates:
         ceiling[lengths] = np.minimum(ceiling[lengths], EARLY_LONGEST)
         return ceiling
 
-    def at_bounds(self, u: Array) -> tuple[str, ...]:
-        touching = (u <= self.lower) | (u >= self.upper)
+    def at_bounds(self, u: Array, free: Indices | slice) -> tuple[str, ...]:
+        touching = np.zeros(self.size, dtype=bool)
+        touching[free] = ((u <= self.lower) | (u >= self.upper))[free]
         return tuple(path for path, where in self.spans.items() if touching[where].any())

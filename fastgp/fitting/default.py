@@ -75,9 +75,10 @@ def _rank(data: Data) -> int | None:
     """None for a full B. With many outputs, one more than their correlations' eigenvalues that stand out of noise."""
     if data.m <= MOST_FULL_RANK_OUTPUTS and data.m <= data.n:
         return None
-    noise_edge = (1 + math.sqrt(data.m / data.n)) ** 2
-    standing_out = int(np.sum(np.linalg.eigvalsh(Spread(data).y_correlation) > min(noise_edge, 1.5)))
-    return min(standing_out + 1, MOST_RANK, max(1, data.n // 2))
+    sizes = np.linalg.eigvalsh(Spread(data).y_correlation)[::-1]
+    typical_of_the_rest = np.cumsum(sizes[::-1])[::-1] / np.arange(data.m, 0, -1)
+    stands_out = sizes > (1 + math.sqrt(data.m / data.n)) ** 2 * typical_of_the_rest
+    return min(int(stands_out.argmin()) + 1, MOST_RANK, max(1, data.n // 2))
 
 
 def _fit_together(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:

@@ -51,6 +51,13 @@ class Point:
         self._evaluation = self._evaluation or self.objective.evaluate(self.theta)
         return self._evaluation
 
+    @property
+    def score(self) -> float:
+        """The log likelihood plus the log prior, without the prior's pull on coordinates that are held."""
+        coordinates, held = self.objective.coordinates, np.ones(len(self.u), dtype=bool)
+        held[self.objective.free] = False
+        return 0.5 * float(np.dot(coordinates.precision[held], (self.u - coordinates.centre)[held] ** 2)) - self.value
+
     def release(self) -> None:
         """Free the factorisation. It is made again if it is needed after all."""
         self._evaluation = None

@@ -13,14 +13,15 @@ from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.solvers.protocol import Evaluator
 
 # Past these the curvature, or the Jacobian that it is built from, costs more than the steps that it saves.
-MOST_PARAMETERS, MOST_SLOTS = 1500, 6000
+MOST_PARAMETERS, MOST_JACOBIAN = 1500, 1.2e7
 INNER_STEPS = 8
 MOST_EM_STEPS = 100
 EM_GAIN = 0.01  # nats per parameter: far less than the half that sampling noise in the data moves each by
 
 
 def _optimiser(point: Point) -> trust_region.Minimiser:
-    is_small = len(point.u[point.objective.free]) <= MOST_PARAMETERS and len(point.theta) <= MOST_SLOTS
+    size = len(point.u[point.objective.free])
+    is_small = size <= MOST_PARAMETERS and len(point.theta) * size <= MOST_JACOBIAN
     return trust_region.minimise if is_small and point.evaluation.has_curvature else quasi_newton.minimise
 
 
@@ -43,7 +44,8 @@ def _solve_inner(point: Point, tolerance: float) -> Point:
     if shortcut is None:
         return point
     objective = point.objective
-    free = np.flatnonzero(~np.isin(objective.coordinates.slots, shortcut.frozen))
+    free = objective.coordinates.positions[objective.free]
+    free = free[~np.isin(objective.coordinates.slots[free], shortcut.frozen)]
     start = Objective(objective.coordinates, shortcut.quick, None, free).at(point.u) if len(free) else None
     if start is None:
         return point

@@ -15,6 +15,7 @@ from fastgp.data import Data
 from fastgp.fitting.coordinates import Coordinates, WhitenedMean
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
+from fastgp.fitting.pruning import pruned
 from fastgp.fitting.restarts import DISTRIBUTIONS, drawn_starts, rescues, revival
 from fastgp.parallel import spread, worker_count
 from fastgp.parameters import Parameter
@@ -197,12 +198,16 @@ class Search(Generic[AnyPrior]):
         return self.descend_from(min(ends, key=lambda end: end[0])[1], tolerance)
 
     def fitted(self, outcome: Outcome) -> Fitted[AnyPrior]:
+        if not self.prior.is_latent and self.plan is not None:
+            outcome = pruned(outcome, self.data.count, self.tolerance)
         point, count = outcome.point, self.options.progress.count
         prior = self.prior.with_learned(self.model.layout.unpack(point.theta))
-        report = Report(outcome.converged, outcome.reason, count, self.coordinates.at_bounds(point.u))
+        report = Report(
+            outcome.converged, outcome.reason, count, self.coordinates.at_bounds(point.u, point.objective.free)
+        )
         evaluation = point.evaluation
         is_final = isinstance(evaluation, Factorisation) and (evaluation.plan.exact or prior.solver != "auto")
-        return Fitted(prior, report, -point.value, evaluation if is_final else None, point.freedom())  # type: ignore[arg-type]
+        return Fitted(prior, report, point.score, evaluation if is_final else None, point.freedom())  # type: ignore[arg-type]
 
 
 def better(incumbent: Outcome, challenger: Outcome | None, margin: float = CLEAR_GAIN) -> Outcome:

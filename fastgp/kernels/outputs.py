@@ -253,7 +253,8 @@ class LatentOutputs(OutputKernel):
     """An ICM whose outputs have positions hⱼ in a space of `dimensions`: Bᵢⱼ = variance · exp(−‖hᵢ − hⱼ‖²/2).
 
     `fit` learns `positions` (m, dimensions) under a standard normal prior, so an output with few values
-    borrows from its neighbours. `variance` is one number or, for outputs in different units, one for each.
+    borrows from its neighbours. `variance` is one number or one for each output: unset, the latter if their
+    spreads differ tenfold.
     """
 
     kernel: Kernel = Matern52()
@@ -281,8 +282,10 @@ class LatentOutputs(OutputKernel):
         ]
 
     def guess(self, scales: Scales) -> Guesses:
+        spreads = scales.spread.y_variance[scales.spread.y_variance > 0]
+        has_one_unit = not len(spreads) or np.quantile(spreads, 0.9) < 100 * np.quantile(spreads, 0.1, method="lower")
         own = {
             "positions": Guess(scales.positions(self.dimensions), 1.0, "real", width=1.0),
-            "variance": scales.variances(1.0, shared=np.ndim(self.variance) == 0),
+            "variance": scales.variances(1.0, has_one_unit if self.variance is None else np.ndim(self.variance) == 0),
         }
         return own | nested("kernel", self.kernel.guess(scales.but(size="held", share=1.0)))

@@ -39,6 +39,3 @@ class LeaveOneOut(Evaluation):
         weights.add_product(np.column_stack([pulled, alpha]), np.vstack([alpha, pulled]), 0.5)
         by_mean = self.plan.model.mean_pullback(self.plan.data.X, cells.scatter(pulled))
         return self.plan.pullback(self.theta, weights) + by_mean
-
-    def curvature(self, directions: Array) -> Array:
-        raise NotImplementedError("the leave-one-out objective is minimised by quasi-Newton steps")

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastgp.arrays import Array, Indices, Mask, blocks
 from fastgp.data import Data
-from fastgp.linalg import along, multiply
+from fastgp.linalg import multiply
 from fastgp.model import Model
 from fastgp.parameters import Component
 
@@ -63,9 +63,9 @@ class Evaluation(ABC):
     def gradient(self) -> Array:
         """Of the log likelihood in every slot of θ, derived ones included."""
 
-    @abstractmethod
     def curvature(self, directions: Array) -> Array:
         """A positive semi-definite stand-in for minus the Hessian, between directions (slots, p)."""
+        raise NotImplementedError(f"{type(self).__name__} is not minimised by a trust region")
 
     def shortcut(self) -> Shortcut | None:
         return None
@@ -114,15 +114,6 @@ class Factorisation(Evaluation):
 
     def gradient(self) -> Array:
         return self.covariance_gradient() + self.model.mean_pullback(self.data.X, self.alpha)
-
-    def curvature(self, directions: Array) -> Array:
-        """The average information ½ Uᵀ C⁻¹ U, where each column of U is ∂C·α, or √2 ∂mean."""
-        model, data = self.model, self.data
-        per_noise = self.alpha.T if data.repeats is None else self.alpha.T / data.repeats[:, None]
-        features = np.concatenate([per_noise, math.sqrt(2) * model.basis(data.X)], axis=1)
-        tangents = model.covariance_tangents(self.theta, data.X, self.alpha, directions)
-        tangents += along(features, directions[model.linear_slots])
-        return 0.5 * self.inner_products(tangents)
 
     def inner_products(self, vectors: Array) -> Array:
         """Vᵀ C⁻¹ V."""

@@ -1,0 +1,53 @@
+"""Dropping weak columns when there are so many that, together, they can fit the noise."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.fitting.coordinates import MANY_COLUMNS
+from fastgp.fitting.objective import Outcome
+from fastgp.fitting.optimise import descend
+
+CROWDED = 0.04  # length scales that the data determine, for each observed value
+ONE_BY_ONE = 8  # columns; above that about half go at a time
+ROUGH = 0.2  # nats
+
+
+def _fewer(u: Array, kept: Indices) -> Indices:
+    """The columns of shortest length scale, cut at the widest gap near the middle."""
+    ranked = kept[np.argsort(u[kept], kind="stable")]
+    if len(ranked) <= ONE_BY_ONE:
+        return ranked[:-1]
+    low, high = len(ranked) // 2, 3 * len(ranked) // 4
+    return ranked[: low + int(np.diff(u[ranked[low - 1 : high]]).argmax())]
+
+
+def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:
+    """The best of ever smaller sets of columns, when each must earn what the luckiest of d useless ones would."""
+    point = outcome.point
+    coordinates = point.objective.coordinates
+    lengths = coordinates.with_role("length")
+    if len(lengths) < MANY_COLUMNS or point.information is None or not coordinates.precision[lengths].all():
+        return outcome
+    shares = point.information[lengths] / (point.information[lengths] + coordinates.precision[lengths])
+    if shares.sum() < CROWDED * count:
+        return outcome
+    price, kept = math.log(len(lengths)) - 1, lengths[shares > 0.2]
+    best, best_score = outcome, point.log_likelihood - price * len(kept)
+    while len(kept := _fewer(point.u, kept)):
+        u, dropped = point.u.copy(), np.setdiff1d(lengths, kept)
+        u[dropped] = coordinates.upper[dropped]
+        start = replace(point.objective, free=np.setdiff1d(coordinates.positions, dropped)).at(u)
+        if start is None:
+            break
+        trial = descend(start, ROUGH)
+        point, score = trial.point, trial.point.log_likelihood - price * len(kept)
+        if score > best_score:
+            best, best_score = trial, score
+        elif score < best_score - price * len(kept):
+            break  # dropping all the others for nothing could not make that up
+    return outcome if best is outcome else descend(best.point, tolerance)
