@@ -47,7 +47,10 @@ class Field(NamedTuple):
         return np.where(self.missing, np.nan, self.values).astype(np.float64, copy=False)
 
     def texts(self) -> list[str]:
-        return [str(value) for value in self.values[~self.missing].tolist()]
+        present = self.values[~self.missing]
+        if present.dtype.kind in "mM":  # how a time is spelled would otherwise depend on its unit
+            present = present.astype(f"{present.dtype.kind}8[us]")
+        return [str(value) for value in present.tolist()]
 
     @property
     def is_text(self) -> bool:
@@ -60,9 +63,10 @@ def _native(value: Any) -> Any:
         return None
     import narwhals as nw
 
-    found = nw.from_native(
-        value.to_series() if nw.dependencies.is_pandas_index(value) else value, pass_through=True, allow_series=True
-    )
+    pandas = nw.dependencies.get_pandas()
+    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        value = pandas.Series(value)
+    found = nw.from_native(value, pass_through=True, allow_series=True)
     return found if isinstance(found, nw.DataFrame | nw.LazyFrame | nw.Series) else None
 
 
@@ -89,14 +93,17 @@ def _from_array(argument: str, name: str | None, values: np.ndarray, missing: Ma
             "expected a vector of numbers, text or dates"
         )
     if missing is None:
-        missing = np.ma.getmaskarray(values) | (values != values)
-        values = np.asarray(values)
-        if values.dtype.kind == "O":
-            missing |= np.array([value is None for value in values], dtype=bool)
+        masked, values = np.ma.getmaskarray(values), np.asarray(values)
+        missing = masked | (np.fromiter(map(_is_null, values), bool) if values.dtype.kind == "O" else values != values)
     if values.dtype.kind == "O":
         return _from_objects(argument, name, values, missing)
     kinds = {"b": "boolean", "M": "datetime", "m": "duration", "U": "category", "T": "category"}
     return Field(name, values, kinds.get(values.dtype.kind, "number"), missing)
+
+
+def _is_null(value: Any) -> bool:
+    """pandas' NA is known by its name, since comparing it gives neither true nor false."""
+    return value is None or type(value).__name__ == "NAType" or value != value
 
 
 def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: Mask) -> Field:
@@ -222,17 +229,23 @@ def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
         Column(
             field.name,
             "number" if field.kind == "boolean" else field.kind,
-            tuple(sorted(set(field.texts()))) if field.is_text else (),
+            tuple(sorted(set(field.texts()))) if field.is_text or _has_long_codes(field) else (),
         )
         for field in fields
     )
+
+
+def _has_long_codes(field: Field) -> bool:
+    """Whether its categories are integers that float64 would merge."""
+    return field.kind == "category" and field.values.dtype.kind in "iu" and (abs(field.numbers()) >= 2**53).any()
 
 
 def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) -> tuple[Array, tuple[Column, ...]]:
     """The fields as (n, d) numbers, and the columns with any new categories added. Missing values are NaN."""
     points, grown = np.empty((len(fields[0].values), len(columns))), list(columns)
     for position, (field, column) in enumerate(zip(fields, columns, strict=True)):
-        if column.categories:
+        # 7 can be matched with "7", but 7.0 would pass for a new category.
+        if column.categories and field.values.dtype.kind != "f":
             codes = {category: code for code, category in enumerate(column.categories)}
             points[:, position] = np.nan
             points[~field.missing, position] = [codes.setdefault(text, len(codes)) for text in field.texts()]
@@ -247,7 +260,8 @@ def _require_kind(argument: str, field: Field, column: Column, position: int) ->
     def plain(kind: str) -> str:
         return "number" if kind in ("boolean", "category") else kind
 
-    found, expected = "text" if field.is_text else plain(field.kind), plain(column.kind)
+    found = "text" if field.is_text else plain(field.kind)
+    expected = "text" if column.categories else plain(column.kind)
     if found != expected and not field.missing.all():
         name = position if field.name is None else field.name
         raise TypeError(f"{argument} has {found} values in column {name!r}; expected {expected} values")

@@ -186,3 +186,33 @@ def test_to_frame(inputs, outputs):
     assert isinstance(MODEL.condition(X, outputs).predict(pl.DataFrame(inputs)).to_frame(), pl.DataFrame)
     unnamed = GP(k.SE(1.0), noise=0.1).condition([0, 1], [1, 2]).predict([0.5])
     assert unnamed.to_frame("polars").columns == ["mean", "std", "latent_std"]
+
+
+CODES = np.tile([1, 2, 3], 4)
+BY_CODE = GP(k.Categorical(0.1), noise=1e-6)
+
+
+def test_floats_are_not_taken_for_new_text_categories():
+    post = BY_CODE.condition({"c": CODES.astype(str)}, CODES)
+    assert_close(post.mean({"c": CODES}), CODES, 1e-4)
+    with pytest.raises(TypeError, match="number values in column 'c'; expected text"):
+        post.mean({"c": CODES * 1.0})
+
+
+def test_categories_that_are_dates_match_whatever_their_unit():
+    fine, coarse = (
+        pd.DataFrame({"c": pd.Categorical(CODES.astype("M8[D]").astype(unit))}) for unit in ("M8[ns]", "M8[s]")
+    )
+    assert_close(BY_CODE.condition(fine, CODES).mean(coarse), CODES, 1e-4)
+
+
+def test_long_integer_categories_stay_apart():
+    X = {"c": pd.Categorical(CODES + 2**60)}
+    post = BY_CODE.condition(X, CODES)
+    assert post.data.categorical_columns == (0,)
+    assert_close(post.mean(X), CODES, 1e-4)
+
+
+def test_pandas_na_among_objects_is_missing():
+    y = pd.Series([None, *CODES[1:]], dtype="Float64").to_numpy(object)
+    assert BY_CODE.condition(CODES, y).data.count == len(CODES) - 1
