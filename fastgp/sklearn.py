@@ -14,6 +14,7 @@ from fastgp.posterior import Posterior
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.metrics import r2_score
     from sklearn.utils.multiclass import check_classification_targets, type_of_target
     from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 except ModuleNotFoundError as error:
@@ -110,7 +111,7 @@ class GPRegressor(RegressorMixin, _Estimator):
         self._require_target(y)
         # As floats, so that booleans are never taken for classes.
         if tables.is_table(y):
-            y = dict(zip(tables.names_of(y) or (), tables.as_numbers("y", y).T, strict=True))
+            y = dict(zip(tables.names_of(y) or ["y"], tables.as_numbers("y", y).T, strict=True))
         elif _is_plain(y, 1, 2) or tables.library_of(y):
             y = tables.as_numbers("y", y)
         else:
@@ -132,6 +133,15 @@ class GPRegressor(RegressorMixin, _Estimator):
             return mean
         joint = self.posterior_.covariance(X, noise=self.include_noise)
         return mean, joint if mean.ndim == 1 else np.einsum("jajb->abj", joint.reshape(mean.shape[::-1] * 2)).copy()
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on the observed values, averaged over the outputs that have any."""
+        mean = self.predict(X)
+        true = self.posterior_.data.values("y", y, len(mean))
+        weights = np.ones(len(mean)) if sample_weight is None else np.asarray(sample_weight)
+        columns = zip(true.T, mean.reshape(true.shape).T, ~np.isnan(true.T), strict=True)
+        scores = [r2_score(a[seen], b[seen], sample_weight=weights[seen]) for a, b, seen in columns if seen.any()]
+        return float(np.mean(scores))
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Joint draws, shaped (n, n_samples) or (n, m, n_samples)."""
@@ -170,7 +180,7 @@ class GPClassifier(ClassifierMixin, _Estimator):
             y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
             check_classification_targets(y)
         if y.ndim == 2 and type_of_target(y) == "multilabel-indicator":
-            classes, codes, likelihood = np.arange(y.shape[1]), y > 0, "bernoulli"
+            classes, codes, likelihood = np.arange(y.shape[1]), y == y.max(), "bernoulli"
         else:
             classes, codes = np.unique(y if y.ndim == 1 else column_or_1d(y, warn=True), return_inverse=True)
             if len(classes) < 2:
@@ -178,7 +188,7 @@ class GPClassifier(ClassifierMixin, _Estimator):
             likelihood = "bernoulli" if len(classes) == 2 else "categorical"
         gp = GP(self.kernel, None, self.mean, self.likelihood or likelihood, None, self.solver, self.max_memory)
         self._fit(gp, X, codes)
-        self.classes_, self._label_type = classes, y.dtype if codes.ndim == 2 else None
+        self.classes_, self._off_and_on = classes, np.unique(y) if codes.ndim == 2 else None
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -194,6 +204,6 @@ class GPClassifier(ClassifierMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
-        if self._label_type is not None:
-            return (probabilities > 0.5).astype(self._label_type)
+        if self._off_and_on is not None:
+            return self._off_and_on[(probabilities > 0.5).astype(np.intp)]
         return self.classes_[probabilities.argmax(axis=1)]

@@ -83,3 +83,18 @@ def test_the_classifier_is_the_direct_call(X, Y, edges):
     found = model.predict_proba(X)
     assert_close(found if len(edges) > 1 else found[:, 1], direct.probabilities)
     assert np.array_equal(model.predict(X), direct.label)
+
+
+def test_the_score_passes_over_gaps(rng):
+    X = rng.uniform(0, 3, (30, 1))
+    Y = np.column_stack([np.sin(X), np.cos(X)]) + 0.1 * rng.normal(size=(30, 2))
+    Y[::3, 1] = np.nan
+    model = GPRegressor().fit(X, Y)
+    unexplained = np.nanmean((Y - model.predict(X)) ** 2, axis=0) / np.nanvar(Y, axis=0)
+    assert model.score(X, Y) == pytest.approx(1 - unexplained.mean())
+
+
+def test_several_labels_come_back_in_their_own_coding(rng):
+    X = rng.normal(size=(40, 2))
+    signs = np.sign(X).astype(int)
+    assert np.mean(GPClassifier().fit(X, signs).predict(X) == signs) > 0.9
