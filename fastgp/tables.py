@@ -237,7 +237,7 @@ def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
 
 def _has_long_codes(field: Field) -> bool:
     """Whether its categories are integers that float64 would merge."""
-    return field.kind == "category" and field.values.dtype.kind in "iu" and (abs(field.numbers()) >= 2**53).any()
+    return field.kind == "category" and field.values.dtype.kind in "iu" and any(abs(field.numbers()) >= 2**53)
 
 
 def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) -> tuple[Array, tuple[Column, ...]]:

@@ -104,6 +104,7 @@ SPELLINGS = {
     "padded title": "Trial,,,,,\n,,,,,\n" + CLEAN,
     "spaces and capitals": CLEAN.replace("id,site,day,x,a,b", "ID,Site,Day,X,A,B").replace(",", " , "),
     "unnamed columns": "".join(f"{row or ''},{line},\n" for row, line in enumerate(CLEAN.splitlines())),
+    "no-break spaces": CLEAN.replace("north", "no rth").replace("no r", "no\u00a0r", 3),
     "decomposed accents": CLEAN.replace("ü", "u\u0308", 3),
 }
 
@@ -217,6 +218,66 @@ def test_a_model_from_python_reads_booleans_and_a_table_without_rows(run):
     assert "expected CSV" in run("predict model new.csv -o out.xlsx", 1)
 
 
+def test_a_category_is_the_same_however_it_was_saved(run):
+    inputs = {"flag": np.where(X > 1, "true", "false"), "site": np.char.add(SITES, " ")}
+    posterior = fastgp.fit(inputs, A)
+    posterior.save("model")
+    write(
+        "new.csv", "flag,site\n" + "".join(f"{str(x > 1).upper()},{site}\n" for x, site in zip(X, SITES, strict=True))
+    )
+    run("predict model new.csv -o out.csv")
+    assert not run.shown.err
+    np.testing.assert_allclose(read("out.csv")["y_mean"].astype(float), posterior.mean(inputs))
+
+
+def test_true_and_false_are_scored_in_any_case(run):
+    write("t.csv", "x,c\n" + "".join(f"{x},{x > 1}\n" for x in X))
+    run("fit t.csv --outputs c -o model")
+    scores = run("evaluate model t.csv --json")
+    write("t.csv", Path("t.csv").read_text().upper())
+    assert run("evaluate model t.csv --json") == scores
+
+
+def test_durations_are_read_in_any_unit(run):
+    waits = (X * 3600).astype("timedelta64[s]")
+    pq.write_table(pa.table({"wait": waits.astype("timedelta64[ns]"), "a": A}), "t.parquet")
+    pq.write_table(pa.table({"wait": waits}), "new.parquet")
+    run("fit t.parquet --outputs a -o model")
+    run("predict model new.parquet -o out.parquet")
+    np.testing.assert_allclose(pq.read_table("out.parquet")["a_mean"], fastgp.fit(waits, A).mean(waits), rtol=1e-6)
+
+
+def test_pandas_opens_its_imputed_integers(run):
+    pd = pytest.importorskip("pandas")
+    pd.DataFrame({"x": X, "b": pd.array(np.round(10 * B), "Int64")}, index=SITES).to_parquet("t.parquet")
+    run("impute t.parquet --outputs b -o out.parquet")
+    filled = pd.read_parquet("out.parquet")
+    assert filled.b.notna().all() and filled.index.tolist() == SITES.tolist()
+
+
+def test_a_point_that_may_separate_thousands_is_not_guessed(run, model):
+    write("new.csv", "site;day;x\nnorth;2024-01-01;2\nnorth;2024-01-01;1.250\n")
+    assert "row 3, column 'x': the point in 1.250" in run("predict model new.csv -o out.csv", 1)
+    run("predict model new.csv -o out.csv --decimal .")
+
+
+def test_show_takes_a_model_without_an_output_correlation(run):
+    fastgp.Autoregressive(fastgp.kernels.SE()).fit(X, np.column_stack([A, B])).save("model")
+    assert json.loads(run("show model --json"))["output_correlation"] is None
+
+
+def test_a_long_cell_passes_through(run, model):
+    write("t.csv", with_cell(2, "id", "a" * 200_000))
+    run("predict model t.csv -o out.csv")
+    assert "a" * 200_000 in Path("out.csv").read_text(encoding="utf-8")
+
+
+def test_misplaced_names_are_refused(run, model):
+    assert "named as a table" in run("fit t.csv --outputs a --inputs x -o test.csv", 1)
+    assert "another format" in run("predict model t.csv -o out.parquet.gz", 1)
+    assert "the output 'day' holds dates" in run("fit t.csv --outputs day --inputs x -o model", 1)
+
+
 def test_time_zones_are_converted_and_never_assumed(run):
     write("t.csv", "t,y\n" + "".join(f"2024-03-01T{hour:02d}:00:00Z,{np.sin(hour / 3)}\n" for hour in range(20)))
     run("fit t.csv --outputs y -o model")
@@ -275,6 +336,8 @@ def test_scores_follow_their_definitions(run, model, expected, monkeypatch, tabl
 
 def test_a_test_table_may_lack_some_outputs(run, model):
     both = json.loads(run("evaluate model t.csv --json"))
+    write("t.csv", CLEAN.replace("a,b", "a,B", 1))
+    assert json.loads(run("evaluate model t.csv --json")) == both
     write("t.csv", CLEAN.replace("a,b", "c,b", 1))
     assert json.loads(run("evaluate model t.csv --json")) == {"b": both["b"]}
     write("t.csv", CLEAN.replace("a,b", "c,d", 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -19,6 +20,7 @@ MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 LIKE_NUMBER = r"^[-+−<>~(\p{Sc} ]*[.,]?\p{Nd}"
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 LIKE_DATE = rf"(?i)^\d{{1,4}}[-/.]\d\d?[-/.](\d\d?|\d{{4}})($|[T ])|^(\d\d?[- ])?{MONTH}[-. ]+\d|^\d{{4}}-\d\d$"
+GROUPED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 BOOLEAN = "(?i)^(true|false)$"
 TOTAL = r"(?i)^\s*((grand )?totals?|sum|average):?\s*$"
 WITH_ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
@@ -31,8 +33,6 @@ def _is_text(kind: pa.DataType) -> bool:
 def _text(rows: Rows, name: str, missing: list[str] = MISSING) -> pa.ChunkedArray:
     """Trimmed, with nulls for missing cells."""
     column = rows.column(name)
-    if pa.types.is_boolean(column.type):
-        return pc.if_else(column, "True", "False")  # as Python spells them, where Arrow would not
     try:
         text = pc.utf8_trim_whitespace(column.cast(pa.string()))
     except pa.ArrowException:
@@ -45,8 +45,10 @@ def _matches(text: pa.ChunkedArray, pattern: str) -> int:
 
 
 def kind_of(rows: Rows, name: str) -> str:
-    """ "number", "date" or "category". Text is a category only if none of its cells resembles the other two."""
+    """ "number", "date", "duration" or "category". Text is a category only if no cell resembles a number or date."""
     stored = rows.column(name).type
+    if pa.types.is_duration(stored):
+        return "duration"
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
         return "date"
     if not _is_text(stored):
@@ -86,10 +88,17 @@ def numbers(rows: Rows, name: str) -> Array:
     column = rows.column(name)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type):
         values = column.cast(pa.float64(), safe=False).to_numpy()
+    elif pa.types.is_duration(column.type):  # as text it would be a count of whichever unit it is stored in
+        raise ValueError(f"{rows.source.path}: column {name!r} holds durations; expected numbers")
     else:
         text, mark = _text(rows, name), rows.source.decimal
         if _matches(text.drop_null()[:1], BOOLEAN) and _matches(text, BOOLEAN) == len(text) - text.null_count:
             return pc.equal(pc.utf8_lower(text), "true").cast(pa.float64()).to_numpy()  # as a data frame's fit has it
+        if (
+            rows.source.is_decimal_in_doubt
+            and (row := pc.index(pc.match_substring_regex(text, GROUPED), True).as_py()) >= 0
+        ):
+            raise rows.error(row, name, f"the point in {text[row]} may separate thousands; if not, use --decimal .")
         if mark == ",":  # a point may separate thousands here, so it must not pass
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
         other = "," if mark == "." else "."
@@ -120,6 +129,13 @@ def dates(rows: Rows, name: str) -> pa.ChunkedArray:
     return _converted(rows, name, text, lambda cells: cells.cast(pa.timestamp("us", zone)), problem)
 
 
+def durations(rows: Rows, name: str) -> Array:
+    column = rows.column(name)
+    if not pa.types.is_duration(column.type):
+        raise ValueError(f"{rows.source.path}: column {name!r} holds {column.type}; expected durations, in Parquet")
+    return column.to_numpy()
+
+
 def _parse_dates(text: pa.ChunkedArray, date_format: str) -> pa.ChunkedArray:
     """By Python's strptime, since Arrow's turns 31 February into March."""
     distinct = text.drop_null().unique()
@@ -129,11 +145,17 @@ def _parse_dates(text: pa.ChunkedArray, date_format: str) -> pa.ChunkedArray:
     )
 
 
+def spelling(category: str) -> str:
+    """One for all the ways in which programs save the same category, such as TRUE, true and True."""
+    text = unicodedata.normalize("NFC", category.strip().replace("\N{NO-BREAK SPACE}", " "))
+    return text.capitalize() if re.match(BOOLEAN, text) else text
+
+
 def categories(rows: Rows, name: str, missing: list[str] = MISSING[:1]) -> Array:
     """Strings, and None where missing. By default only an empty cell is, since NA may be Namibia."""
     text = _text(rows, name, missing)
     distinct = text.drop_null().unique()
-    levels = np.array([*(unicodedata.normalize("NFC", level) for level in distinct.to_pylist()), None], object)
+    levels = np.array([*map(spelling, distinct.to_pylist()), None], object)
     return levels[pc.index_in(text, distinct).fill_null(-1).to_numpy()]
 
 
@@ -144,7 +166,7 @@ def labels(rows: Rows, name: str) -> Array:
 def read_columns(rows: Rows, kinds: Mapping[str, str]) -> dict[str, Any]:
     """Columns by name, as `fastgp.fit` takes them. A "label" is a category in an output."""
     readers: dict[str, Callable[[Rows, str], Any]]
-    readers = {"number": numbers, "date": dates, "category": categories, "label": labels}
+    readers = {"number": numbers, "date": dates, "duration": durations, "category": categories, "label": labels}
     return {name: readers[kind](rows, name) for name, kind in kinds.items()}
 
 

@@ -20,17 +20,16 @@ def run(given: Namespace) -> int:
             scores.add_left_out(models[group])
     else:
         source = open_table(given.table, roles.needed, given)
-        present = {name: kind for name, kind in roles.outputs.items() if name in source.names}
-        if not present:  # the error names the columns, unless they differ only in case
-            source = open_table(given.table, [*roles.needed, *roles.outputs], given)
+        # A column that is another's by its exact name never stands in for an output by case.
+        spare = {own.casefold() for own in source.names if own not in [*roles.needed, *roles.outputs]}
+        present = {
+            name: kind for name, kind in roles.outputs.items() if name in source.names or name.casefold() in spare
+        }
+        source.require(list(present or roles.outputs))
         with Router(models, given.skip_incomplete, "evaluate") as router:
             for rows in source.slices(roles.width):
                 for positions, posterior, X in router.shares(rows):
-                    scores.add(
-                        posterior,
-                        posterior.predict(X),
-                        cells.read_columns(rows.take(positions), present or roles.outputs),
-                    )
+                    scores.add(posterior, posterior.predict(X), cells.read_columns(rows.take(positions), present))
     if not scores.by_output():
         raise ValueError(f"{given.table or given.model} has no value of {', '.join(roles.outputs)} to score")
     title = "Leave-one-out scores" if given.table is None else f"Scores on {given.table}"

@@ -16,6 +16,8 @@ from fastgp.gp import fit
 
 def run(given: Namespace) -> int:
     check_destination(given.out, given.table, is_folder=given.by is not None)
+    if given.out.suffix.lower() in (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx"):
+        raise ValueError(f"-o {given.out} is named as a table, but fit writes a model; use a name like model.fastgp")
     training = read_training(given, given.by)
     if given.by is not None:
         from fastgp.cli.groups import fit_groups

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from argparse import Namespace
 from dataclasses import replace
 
@@ -41,7 +42,18 @@ def run(given: Namespace) -> int:
         table = table.set_column(position, table.column_names[position], filled)
         deviations.append((f"{name}_std", pa.array(spread, mask=np.isnan(spread))))
         counts[name] = int(gaps.sum())
+    table = _described_as_floats(table, [table.column_names[source.position(name)] for name in outputs])
     write_table(given.out, source, [extended(replace(rows, table=table), deviations)])
     text = "Filled cells: " + ", ".join(f"{count:,} of {name}" for name, count in counts.items())
     report(given.json, {"rows": len(rows), "filled": counts}, text)
     return 0
+
+
+def _described_as_floats(table: pa.Table, names: list[str]) -> pa.Table:
+    """pandas notes each column's type in a Parquet file, and cannot open one whose "integers" have fractions."""
+    if (described := table.schema.pandas_metadata) is None:
+        return table
+    for column in described["columns"]:
+        if column.get("field_name") in names:
+            column.update(pandas_type="float64", numpy_type="float64", metadata=None)
+    return table.replace_schema_metadata(table.schema.metadata | {b"pandas": json.dumps(described)})

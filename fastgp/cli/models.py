@@ -12,6 +12,7 @@ from fastgp.storage import load
 
 INDEX = "fastgp-groups.json"
 CACHE_BYTES = 256 << 20
+READ_AS = {"datetime": "date", "zoned datetime": "date", "duration": "duration"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Roles:
         data = posterior.data
         inputs = dict.fromkeys(data.input_names, "number")
         for name, column in zip(inputs, data.columns or (), strict=False):
-            inputs[name] = "category" if column.categories else "date" if "datetime" in column.kind else "number"
+            inputs[name] = "category" if column.categories else READ_AS.get(column.kind, "number")
         classes = classes_of(posterior)
         outputs = dict.fromkeys(data.output_names, "number")
         outputs |= {name: "label" for name, values in classes.items() if isinstance(values[0], str | bool)}

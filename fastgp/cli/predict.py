@@ -61,13 +61,18 @@ class Router(Progress):
                 raise rows.error(kept[members[0]], str(roles.by), problem)
             X = inputs if group is None else {name: values.take(members) for name, values in inputs.items()}
             self.skipped -= len(members)
-            self._look_for_new_categories(self.models[group], X)
+            self._match_categories(self.models[group], X)
             yield kept[members], self.models[group], X
 
-    def _look_for_new_categories(self, posterior: Posterior, X: dict[str, Any]) -> None:
+    def _match_categories(self, posterior: Posterior, X: dict[str, Any]) -> None:
+        """Spells them as the model does, which may have been fitted in Python, and notes any that are new to it."""
         for name, column in zip(X, posterior.data.columns or (), strict=False):
-            if column.categories and (new := set(X[name].tolist()).difference(column.categories)):
-                self._novelties.setdefault(name, min(new))
+            if column.categories and (unknown := set(X[name].tolist()).difference(column.categories)):
+                own = {cells.spelling(category): category for category in column.categories}
+                for category in unknown.intersection(own):
+                    X[name][X[name] == category] = own[category]
+                if new := unknown.difference(own):
+                    self._novelties.setdefault(name, min(new))
 
     def __enter__(self) -> Router:
         return self

@@ -20,11 +20,12 @@ from fastgp.arrays import Indices, Mask
 from fastgp.cli.console import note
 
 DELIMITERS = ",;\t|"
+OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst", ".parquet.gz")
 HEAD_LINES = 200
 BATCH_BYTES = 4 << 20
 BATCH_CELLS = 1 << 21
-# 1,5 and 0,125, but not 1,125, whose comma may separate thousands.
-DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+([eE][-+]?\d+)?")
+# 1.5 and 0,125, but not 1,125, whose mark may separate thousands.
+DECIMAL = re.compile(r"(?![-+]?[1-9]\d{0,2}[.,]\d{3}$)[-+]?\d+([.,])\d+([eE][-+]?\d+)?")
 
 
 class Dialect(Protocol):
@@ -62,6 +63,7 @@ class Source:
     is_text: bool
     delimiter = ","
     has_byte_order_mark = False
+    is_decimal_in_doubt = False  # where semicolons are usual, 1.250 is a whole number
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         self.path, self.date_format, self.decimal = path, dialect.date_format, dialect.decimal or "."
@@ -83,6 +85,13 @@ class Source:
             shown = ", ".join(repr(own[:40]) for own in self.names[:20]) + (", ..." if len(self.names) > 20 else "")
             raise ValueError(f"{self.path} has no column {name!r}; its header has {shown}")
         return found[0]
+
+    def require(self, wanted: Sequence[str]) -> None:
+        for name in dict.fromkeys(wanted):
+            if (own := self.names[self.position(name)]) != name.strip():
+                if own in wanted:
+                    raise ValueError(f"{self.path} has a column {own!r} but no column {name!r}")
+                note(f"taking the column {own!r} for {name!r}")
 
     def slices(self, cells_each: int) -> Iterator[Rows]:
         """Batches short enough that each row may give rise to this many more cells."""
@@ -113,8 +122,8 @@ def compression(path: Path) -> str | None:
 
 
 def refuse_other_formats(path: Path) -> None:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst"):
-        raise ValueError(f"{path} is named as a {path.suffix} file; expected CSV (.csv, .tsv, .csv.gz) or .parquet")
+    if path.name.lower().endswith(OTHER_FORMATS):
+        raise ValueError(f"{path} is named as another format; expected CSV (.csv, .tsv, .csv.gz) or .parquet")
 
 
 def open_table(path: Path, wanted: Sequence[str], dialect: Dialect) -> Source:
@@ -127,11 +136,7 @@ def open_table(path: Path, wanted: Sequence[str], dialect: Dialect) -> Source:
         raise _not_text(path, dialect.encoding) from None
     except (pa.ArrowException, OSError, csv.Error) as error:
         raise ValueError(f"{path} cannot be read: {error}") from None
-    for name in dict.fromkeys(wanted):
-        if (own := source.names[source.position(name)]) != name.strip():
-            if own in wanted:
-                raise ValueError(f"{path} has a column {own!r} but no column {name!r}")
-            note(f"taking the column {own!r} for {name!r}")
+    source.require(wanted)
     return source
 
 
@@ -162,6 +167,7 @@ class CsvSource(Source):
     def __init__(self, path: Path, dialect: Dialect, wanted: Sequence[str]) -> None:
         super().__init__(path, dialect)
         self._encoding = dialect.encoding
+        csv.field_size_limit(BATCH_BYTES)  # as long a cell as PyArrow takes
         with io.TextIOWrapper(self._open(), dialect.encoding, newline="") as text:
             head = list(islice(text, HEAD_LINES))
         if not "".join(head).strip("\ufeff \r\n"):
@@ -172,8 +178,9 @@ class CsvSource(Source):
         self.schema = pa.schema([(name, pa.string()) for name in header])
         if dialect.decimal is None and self.delimiter != ",":
             records = csv.reader(head[self._header_lines :], delimiter=self.delimiter)
-            if any(DECIMAL_COMMA.fullmatch(cell.strip()) for record in records for cell in record):
-                self.decimal = ","
+            marks = {found[1] for record in records for cell in record if (found := DECIMAL.fullmatch(cell.strip()))}
+            self.decimal = "," if "," in marks else "."
+            self.is_decimal_in_doubt = self.delimiter == ";" and not marks
 
     def _open(self) -> Any:
         return pa.input_stream(str(self.path), compression(self.path))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgp.arrays import Array
-from fastgp.cli.cells import is_missing
+from fastgp.cli.cells import is_missing, spelling
 from fastgp.cli.console import aligned
 from fastgp.cli.models import Roles, class_name, classes_of
 from fastgp.cli.predict import class_probabilities, wide
@@ -49,8 +49,8 @@ class Scores:
     def _add_classes(self, name: str, probabilities: dict[str, Array], truth: Array) -> None:
         if (seen := ~is_missing(truth)).any():
             table = np.column_stack(list(probabilities.values()))[seen]
-            names = np.array([class_name(value) for value in truth[seen].tolist()])
-            is_true = names[:, None] == np.array(list(probabilities))
+            names = np.array([spelling(class_name(value)) for value in truth[seen].tolist()])
+            is_true = names[:, None] == np.array(list(map(spelling, probabilities)))
             with np.errstate(divide="ignore"):  # a class that training never saw has an infinite loss
                 loss = -np.log((table * is_true).sum(axis=1))
             self._accumulate(name, {"accuracy": is_true[np.arange(len(table)), table.argmax(axis=1)], "log_loss": loss})

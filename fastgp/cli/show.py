@@ -15,7 +15,8 @@ def run(given: Namespace) -> int:
     if models.index is None and given.group is not None:
         raise ValueError(f"--group needs a folder from `fastgp fit --by`, but {given.model} is one model")
     if models.index is None or given.group is not None:
-        report(given.json, facts_of(models[given.group]), str(models[given.group]))
+        posterior = models[given.group]
+        report(given.json, facts_of(posterior) if given.json else {}, str(posterior))
         return 0
     index, roles = models.index, models.roles
     fitted = {str(group): _brief(models[group]) | {"file": index.files[str(group)]} for group in models.groups}
@@ -44,7 +45,14 @@ def facts_of(posterior: Posterior) -> dict[str, Any]:
         "kernel": repr(posterior.gp.kernel),
         "parameters": posterior.gp.parameters,
         "relevance": dict(zip(roles.inputs, posterior.relevance(), strict=True)),
-        "output_correlation": posterior.output_correlation(),
+        "output_correlation": _output_correlation(posterior),
         "solver": posterior.solver,
         "exact": posterior.exact,
     }
+
+
+def _output_correlation(posterior: Posterior) -> Any:
+    try:
+        return posterior.output_correlation()
+    except (TypeError, ValueError):  # some models have none
+        return None

@@ -76,9 +76,11 @@ def read_training(given: Namespace, by: str | None = None) -> Training:
     inputs = kinds(as_in_file(given.inputs) or _default_inputs(rows, taken))
     if not given.inputs:
         _refuse_identifiers(rows, inputs)
-    outputs = {
-        name: "label" if kind == "category" else "number" for name, kind in kinds(as_in_file(given.outputs)).items()
-    }
+    outputs = kinds(as_in_file(given.outputs))
+    for name, kind in outputs.items():
+        if kind not in ("number", "category"):
+            raise ValueError(f"the output {name!r} holds {kind}s; expected numbers or classes")
+        outputs[name] = "label" if kind == "category" else kind
     roles = Roles(inputs, outputs, by and as_in_file(grouping)[0], _classes(rows, outputs, given.likelihood))
     return Training(rows, roles, given.variances, given.skip_incomplete, _options(given))
 
