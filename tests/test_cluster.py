@@ -18,7 +18,7 @@ import fastgp
 from fastgp.cli.main import main
 from fastgp.parallel import Resident, cluster_size, spread
 
-distributed = pytest.importorskip("distributed")
+dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +27,8 @@ def client():
     # Without a dashboard the scheduler still opens an HTTP port, by default 8787, which may be taken.
     settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "allowed_failures": 1}
     with (
+        # By default the cluster gives up a worker for good if it is absent, even restarting again, 15 s after a death.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **settings) as cluster,
         distributed.Client(cluster, set_as_default=False) as connected,
     ):
