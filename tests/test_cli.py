@@ -266,6 +266,12 @@ def test_show_takes_a_model_without_an_output_correlation(run):
     assert json.loads(run("show model --json"))["output_correlation"] is None
 
 
+def test_rows_between_stray_quotes_are_reported(run, model):
+    write("t.csv", with_cell(4, "id", '"open', with_cell(8, "id", '"quoted"')))
+    run("predict model t.csv -o out.csv")
+    assert "row 4, column 'id': this quoted cell has lines that look like rows" in run.shown.err
+
+
 def test_a_long_cell_passes_through(run, model):
     write("t.csv", with_cell(2, "id", "a" * 200_000))
     run("predict model t.csv -o out.csv")

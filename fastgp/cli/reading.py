@@ -22,6 +22,7 @@ from fastgp.cli.console import note
 DELIMITERS = ",;\t|"
 OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst", ".parquet.gz")
 HEAD_LINES = 200
+MOST_REPEATS = 1000  # that Arrow's regular expressions allow
 BATCH_BYTES = 4 << 20
 BATCH_CELLS = 1 << 21
 # 1.5 and 0,125, but not 1,125, whose mark may separate thousands.
@@ -166,7 +167,7 @@ class CsvSource(Source):
 
     def __init__(self, path: Path, dialect: Dialect, wanted: Sequence[str]) -> None:
         super().__init__(path, dialect)
-        self._encoding = dialect.encoding
+        self._encoding, self._has_warned = dialect.encoding, False
         csv.field_size_limit(BATCH_BYTES)  # as long a cell as PyArrow takes
         with io.TextIOWrapper(self._open(), dialect.encoding, newline="") as text:
             head = list(islice(text, HEAD_LINES))
@@ -203,7 +204,7 @@ class CsvSource(Source):
                 first += 1
             first += len(table)
             rows = Rows(self, table, numbers)
-            self._check_last_quote(rows)
+            self._check_quotes(rows)
             yield _without_blanks(rows)
         for row in ragged:
             self._check_blank(row)
@@ -245,11 +246,19 @@ class CsvSource(Source):
                 f"but found {row.actual_columns} in {row.text[:80]!r}"
             )
 
-    def _check_last_quote(self, rows: Rows) -> None:
-        """PyArrow lets a quote that opens in the last column swallow the rest of the file."""
-        _, *later = (rows.table.columns[-1][-1].as_py() if len(rows) else "").splitlines() or [""]
-        if later and later[0].count(self.delimiter) == len(self.schema) - 1:
-            raise rows.error(-1, self.names[-1], "a quote opens here and takes in the rows below; close it")
+    def _check_quotes(self, rows: Rows) -> None:
+        """PyArrow lets a stray quote swallow rows, up to the next quote in its column or the end of the file."""
+        like_row = f"\n([^\n{self.delimiter}]*[{self.delimiter}]){{{min(len(self.schema) - 1, MOST_REPEATS)}}}"
+        for position, (name, column) in enumerate(zip(self.names, rows.table.columns, strict=True)):
+            if not any(b"\n" in chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk)):
+                continue
+            if (row := pc.index(pc.match_substring_regex(column, like_row), True).as_py()) < 0:
+                continue
+            if (row + 1, position + 1) == rows.table.shape:
+                raise rows.error(row, name, "a quote opens here and takes in the rows below; close it")
+            if not self._has_warned:  # it may be a cell of several lines, which is valid
+                note(f"warning: {rows.error(row, name, 'this quoted cell has lines that look like rows')}")
+                self._has_warned = True
 
 
 def _find_header(head: list[str], wanted: Sequence[str]) -> tuple[str, int, list[str]]:
