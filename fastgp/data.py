@@ -23,6 +23,7 @@ class Data:
     repeats: Array | None = None  # (n,): each row is the mean of this many, which divides its noise
     columns: tuple[Column, ...] | None = None  # how a table became X
     named_outputs: tuple[str, ...] | None = None  # the names of Y's columns, if it had any
+    row_labels: Any = None  # the index of a pandas X
 
     @property
     def n(self) -> int:
@@ -70,7 +71,9 @@ class Data:
         def pick(values: Array | None) -> Array | None:
             return None if values is None else values[rows]
 
-        return replace(self, X=self.X[rows], Y=self.Y[rows], y_var=pick(self.y_var), repeats=pick(self.repeats))
+        return replace(
+            self, X=self.X[rows], Y=self.Y[rows], y_var=pick(self.y_var), repeats=pick(self.repeats), row_labels=None
+        )
 
     def outputs(self, outputs: Sequence[int]) -> Data:
         y_var = None if self.y_var is None else self.y_var.take(outputs, axis=1)
@@ -114,7 +117,7 @@ class Data:
         if y_var is not None or self.y_var is not None:
             parts = [(self.y_var, self.Y), (y_var, Y)]
             y_var = np.vstack([np.zeros_like(values) if known is None else known for known, values in parts])
-        return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, Y]), y_var=y_var)
+        return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, Y]), y_var=y_var, row_labels=None)
 
     def before(self, added: int) -> Data:
         """The data as they were before `extended` added so many rows."""
@@ -183,6 +186,14 @@ def _training_inputs(X: Any) -> tuple[Array, tuple[Column, ...] | None]:
     return as_points("X", points, names=[column.name for column in columns]), columns
 
 
+def _refuse_reordered(first: Any, second: Any) -> None:
+    """Rows pair by position, where pandas would pair them by label. A default index carries no labels."""
+    if first is None or second is None or "RangeIndex" in (type(first).__name__, type(second).__name__):
+        return
+    if not first.equals(second) and first.is_unique and second.is_unique and first.isin(second).all():
+        raise ValueError("X and Y have the same index in different orders; give Y.loc[X.index], or plain arrays")
+
+
 def prepare(X: Any, Y: Any, y_var: Any = None, output_names: tuple[str, ...] | None = None) -> Data:
     """Arrays or tables as Data. `output_names` are for a Y that has already been turned into numbers."""
     (points, columns), values = _training_inputs(X), tables.as_numbers("Y", Y)
@@ -190,8 +201,10 @@ def prepare(X: Any, Y: Any, y_var: Any = None, output_names: tuple[str, ...] | N
     if len(points) == 0:
         raise ValueError(f"X has shape {points.shape}; at least one row is needed")
     table = as_outputs("Y", values, len(points), names=names)
+    labels = tables.index_of(X)
+    _refuse_reordered(labels, tables.index_of(Y))
     known = None if y_var is None else as_known_variance(y_var, table.shape, ~np.isnan(table), names)
-    data = Data(points, table, known, values.ndim == 1, columns=columns, named_outputs=names)
+    data = Data(points, table, known, values.ndim == 1, columns=columns, named_outputs=names, row_labels=labels)
     if not data.is_complete and not (seen := data.observed.any(axis=1)).all():
         column = column_label(np.argmin(seen), names)
         raise ValueError(f"Y has no observed value in column {column}: every row from row 0 on is NaN")

@@ -6,6 +6,7 @@ import warnings
 from typing import Any, ClassVar
 
 from fastgp.binding import bind
+from fastgp.column_order import check_order, remembering_names
 from fastgp.data import Data, prepare
 from fastgp.fitting.search import Fitted, Options
 from fastgp.fitting.warping import learn_warped
@@ -43,6 +44,11 @@ class Fittable(Component):
         """The checked data, and the model with whatever they imply."""
         return self, prepare(X, Y, y_var)
 
+    def _met(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
+        model, data = self.meet(X, Y, y_var)
+        check_order(self, data)
+        return bind(model, data), data
+
     def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
         return Posterior(self, data, report, factorisation)
 
@@ -50,9 +56,10 @@ class Fittable(Component):
         self, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
     ) -> Posterior:
         """The posterior on checked data. Without a factorisation, it makes one on first use."""
+        model = remembering_names(self, data)
         if self.warp is not None:
-            return WarpedPosterior(self, data, report, factorisation)
-        return self._posterior(data, report, factorisation)
+            return WarpedPosterior(model, data, report, factorisation)
+        return model._posterior(data, report, factorisation)
 
     def described(self) -> list[tuple[str, str]]:
         """Labels and texts for a summary."""
@@ -60,8 +67,7 @@ class Fittable(Component):
         return [(name, describe(value).replace(") + ", ")\n+ ")) for name, value in shown.items() if value is not None]
 
     def _evidence(self, X: Any, Y: Any, y_var: Any, differentiate: bool) -> Evidence:
-        model, data = self.meet(X, Y, y_var)
-        model = bind(model, data)
+        model, data = self._met(X, Y, y_var)
         if self.warp is None:
             value, gradient = model.evidence(data, differentiate)
             gradient.pop("Y", None)
@@ -82,8 +88,8 @@ class Fittable(Component):
 
     def condition(self, X: Any, Y: Any, y_var: Any = None) -> Posterior:
         """The posterior at exactly these parameters."""
-        model, data = self.meet(X, Y, y_var)
-        return bind(model, data).posterior(data.owned()).ready()
+        model, data = self._met(X, Y, y_var)
+        return model.posterior(data.owned()).ready()
 
     def fit(
         self,
@@ -107,8 +113,8 @@ class Fittable(Component):
         tolerance  stop when a step promises fewer nats than this.
         progress   whether to show a bar; by default, on long fits in a terminal or a notebook.
         """
-        model, data = self.meet(X, Y, y_var)
-        model, data = bind(model, data), data.owned()
+        model, data = self._met(X, Y, y_var)
+        data = data.owned()
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance)
             fitted = model.learn(data, options) if self.warp is None else learn_warped(model, data, options)

@@ -4,15 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgp.arrays import Array, as_points
-from fastgp.data import as_outputs, distinct_rows
+from fastgp import tables
+from fastgp.arrays import Array
+from fastgp.data import distinct_rows, prepare
 from fastgp.linalg.memory import require_memory
 
 
 class Wide(NamedTuple):
-    X: Array  # (n, d)
+    X: Any  # (n, d), or a table if one came
     Y: Array  # (n, m), NaN where an output was not observed
     outputs: np.ndarray  # the id of each column of Y, sorted
+
+
+def _rows(table: Any, rows: np.ndarray) -> Any:
+    import narwhals as nw
+
+    return nw.from_native(table, eager_only=True, allow_series=True)[rows].to_native()
 
 
 def from_long(X: Any, output: Any, value: Any) -> Wide:
@@ -20,8 +27,10 @@ def from_long(X: Any, output: Any, value: Any) -> Wide:
 
     Records of different outputs at equal inputs share a row. A repeat of one output gets a row of its own.
     """
-    points, ids = as_points("X", X), np.asarray(output)
-    values = as_outputs("value", value, len(points), 1)[:, 0]
+    data, ids = prepare(X, value), np.asarray(output)
+    if data.m > 1:
+        raise ValueError(f"value has shape {data.Y.shape}; expected one value for each record, ({data.n},)")
+    points, values = data.X, data.Y[:, 0]
     if ids.shape != values.shape:
         raise ValueError(f"output has shape {ids.shape} but X has {len(points)} rows; expected ({len(points)},)")
     for row in np.flatnonzero([name is None or name != name for name in ids.tolist()])[:1]:
@@ -36,4 +45,4 @@ def from_long(X: Any, output: Any, value: Any) -> Wide:
     require_memory(8 * len(first) * len(outputs), f"a table of {len(first):,} rows and {len(outputs):,} outputs")
     Y = np.full((len(first), len(outputs)), np.nan)
     Y[np.argsort(np.argsort(first))[kind], column] = values
-    return Wide(points[np.sort(first)], Y, outputs)
+    return Wide(_rows(X, np.sort(first)) if tables.library_of(X) else points[np.sort(first)], Y, outputs)

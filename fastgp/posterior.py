@@ -110,7 +110,8 @@ class Posterior:
 
     def _labelled(self, prediction: AnyPrediction, X: Any = None) -> AnyPrediction:
         """A new prediction with the outputs' names, and the library and the index of the table it is for."""
-        prediction.__dict__["labels"] = Labels(self.data.named_outputs, tables.library_of(X), tables.index_of(X))
+        rows = self.data.row_labels if X is None else tables.index_of(X)
+        prediction.__dict__["labels"] = Labels(self.data.named_outputs, tables.library_of(X), rows)
         return prediction
 
     def mean(self, X: Any) -> Array:

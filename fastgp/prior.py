@@ -35,6 +35,10 @@ class Prior(Component):
     max_memory: float = DEFAULT_BUDGET
 
     def _is_setting(self, name: str, value: Any) -> bool:
+        if name == "mean" and (callable(value) or isinstance(value, str)):
+            raise TypeError(
+                f"mean is {value!r}; expected numbers, or one of fastgp.means, such as Linear() or Basis(f)"
+            )
         return isinstance(value, Mean) if name == "mean" else isinstance(value, str)
 
     def check(self) -> None:

@@ -228,3 +228,71 @@ def test_the_callers_arrays_can_change_after_a_fit(fit, rng):
     X[:], y[:] = 0, 0
     assert_close(posterior.mean(new), expected)
     assert_close(copy.deepcopy(posterior).mean(new), expected)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-4, 1e-3])
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_gaps_in_nearly_noiseless_outputs(rng, noise, on_grid):
+    def truth(X):
+        return np.sin(3 * X[:, :1] + np.arange(2 if on_grid else 6)) + X[:, 1:]
+
+    X, new = np.indices((20, 20)).reshape(2, -1).T / 19 if on_grid else rng.random((150, 2)), rng.random((30, 2))
+    Y = truth(X) + noise * rng.normal(size=truth(X).shape)
+    Y[rng.random(Y.shape) < 0.05] = np.nan
+    posterior = fastgp.fit(X, Y, kernel=k.SE())
+    assert "gaps" in posterior.solver
+    assert_close(posterior.mean(new), truth(new), 2e-3)
+    assert_close(posterior.sample(new)[0], truth(new), 3e-3)
+    assert_close(posterior.gradient(new).mean[..., 1], np.ones_like(truth(new)), 0.05)
+
+
+def test_more_columns_than_rows_keep_honest_intervals(rng):
+    X = rng.random((600, 200))
+    y = X[:, :5].sum(axis=1) + 0.3 * rng.normal(size=600)
+    posterior = fastgp.fit(X[:100], y[:100])
+    low, high = posterior.predict(X[100:]).interval(0.95)
+    assert np.mean((low < y[100:]) & (y[100:] < high)) > 0.85 and posterior.selected_inputs().tolist() == [
+        0,
+        1,
+        2,
+        3,
+        4,
+    ]
+
+
+def test_a_sentinel_in_one_input(rng):
+    X = rng.random((200, 2))
+    y = np.sin(8 * X[:, 0]) + X[:, 1] + 0.05 * rng.normal(size=200)
+    X[0, 0] = 9999
+    assert r_squared(fastgp.fit(X, y).mean(X[1:]), y[1:]) > 0.98
+
+
+@pytest.mark.parametrize("options", [{"mean": 0.0}, {"noise": 0.01}, {"noise": "full"}, {"solver": "vecchia"}], ids=str)
+def test_options_do_not_force_one_kernel_on_unrelated_outputs(rng, options):
+    X = rng.random((200, 3))
+    posterior = fastgp.fit(X[:100], np.sin(8 * X[:100]) + 0.05 * rng.normal(size=(100, 3)), **options)
+    assert r_squared(posterior.mean(X[100:]), np.sin(8 * X[100:])) > 0.99
+
+
+class TestFrames:
+    @pytest.fixture
+    def table(self, rng):
+        frame = pytest.importorskip("pandas").DataFrame(rng.random((30, 2)), rng.permutation(30) + 100, ["a", "b"])
+        return frame.assign(y=np.sin(5 * frame["a"]), kind=["p", "q"] * 15)
+
+    def test_a_fitted_prior_refuses_reordered_columns(self, table):
+        gp = fastgp.fit(table[["a", "b"]], table["y"]).gp
+        with pytest.raises(ValueError, match="give them in that order"):
+            gp.condition(table[["b", "a"]], table["y"])
+
+    def test_reordered_rows_are_refused(self, table):
+        with pytest.raises(ValueError, match="same index in different orders"):
+            fastgp.fit(table[["a"]], table["y"].iloc[::-1])
+
+    def test_results_about_the_training_rows_keep_their_index(self, table):
+        posterior = fastgp.fit(table[["a"]], table["y"])
+        assert posterior.loo().to_frame().index.equals(table.index)
+
+    def test_long_form_keeps_a_table(self, table):
+        X, Y, _ = fastgp.from_long(table[["a", "kind"]], np.arange(30) % 3, table["y"])
+        assert fastgp.fit(X, Y).data.input_names == ("a", "kind")

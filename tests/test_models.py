@@ -103,7 +103,7 @@ class TestMatrixGP:
 
     def test_more_outputs_than_rows(self, rng):
         X = np.linspace(0, 6, 40)[:, None]
-        truth = draw(rng, k.SE(1.0), X, 60)
+        truth = draw(rng, k.SE(1.0), X, 3) @ rng.normal(size=(3, 60)) / 2
         posterior = MatrixGP().fit(X[::2], truth[::2] + 0.05 * rng.normal(size=(20, 60)))
         assert np.sqrt(np.mean((posterior.mean(X[1:-1:2]) - truth[1:-1:2]) ** 2)) < 0.1
 

@@ -19,7 +19,7 @@ from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
 from fastgp.report import Report
 from fastgp.scales import Spread
-from fastgp.solvers.choice import for_fitting
+from fastgp.solvers.choice import allows_any_kernel, for_fitting
 from fastgp.solvers.grid import find_axes
 from fastgp.solvers.protocol import Unsuitable
 
@@ -102,13 +102,19 @@ def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Option
 
 def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Outputs share an ICM where that serves them, and get kernels of their own where it does not."""
-    is_divisible = prior.noise is None and prior.mean is None and prior.solver in ("auto", "exact")
-    if not is_divisible:
+    if not allows_any_kernel(prior.solver):
         return _fit_together(prior, data, options)
+    is_plain = prior.noise is None and prior.mean is None and prior.solver in ("auto", "exact")
+    plain = prior if is_plain else type(prior)(max_memory=prior.max_memory)
     rows = selection_rows(data)
     sample = data if len(rows) == data.n else data.rows(rows)
-    trials = options if sample is data else replace(options, restarts=0)
-    groups = Grouping(lambda part: _fit_together(prior, part, trials), sample).choose()
+    trials = options if sample is data and is_plain else replace(options, restarts=0, objective="evidence")
+    groups = Grouping(lambda part: _fit_together(plain, part, trials), sample).choose()
+    if not is_plain:  # the trials only show how to group the outputs
+        if len(groups) == 1:
+            return _fit_together(prior, data, options)
+        separate = _side_by_side(plain, groups, data)
+        return fit_kernel(prior.replace(kernel=separate.prior.kernel), data, options).noting(*separate.report.choices)
     if sample is not data:
         groups = [
             Candidate(g.outputs, _at_full_size(prior, g.fitted, data.outputs(g.outputs), options)) for g in groups

@@ -27,6 +27,7 @@ from fastgp.scales import Scales
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.protocol import LOG_2PI, Evaluation, Factorisation
 
+ROWS_PER_OUTPUT = 3
 GAUSSIAN_PRIOR_DF = 3.0  # of the weak inverse-Wishart prior under which a Gaussian fit integrates B out
 
 
@@ -184,11 +185,12 @@ class MatrixGP(Fittable):
         if options.objective != "evidence":
             raise ValueError(f"objective is {options.objective!r}, but MatrixGP fits by 'evidence' only")
         (n, m), df = data.Y.shape, self.df
+        prior_df, spread = df or GAUSSIAN_PRIOR_DF, np.diag(Scales.of(data).y_variance)
         if self.is_fixed("B"):
             B, search_df = self.replace(noise=1.0).as_gp(m).kernel.B, df
         elif options.priors:
-            search_df = df or GAUSSIAN_PRIOR_DF
-            B = (search_df - 2) * np.diag(Scales.of(data).y_variance)
+            # With few rows a free B can explain any Y, and so hides the kernel. Outputs then count as independent.
+            B, search_df = ((prior_df - 2) * spread, prior_df) if n >= ROWS_PER_OUTPUT * m else (spread, None)
         elif m < n - 1:
             B = search_df = None
         else:
@@ -199,10 +201,10 @@ class MatrixGP(Fittable):
         outcome = search.best(search.tolerance)
         fitted, found = search.fitted(outcome), outcome.point.evaluation
         assert isinstance(found, MatrixEvidence)
-        if search_df is None:
-            B = found.B * (1 if df is None or self.is_fixed("B") else df + m - 1)
-        elif df is None:
-            B = (found.B + found.Q) / (search_df + n - 2)
+        if B is None:
+            B = found.B * (1 if df is None else df + m - 1)
+        elif not self.is_fixed("B"):
+            B = (prior_df - 2) * spread if df else ((prior_df - 2) * spread + found.Q) / (prior_df + n - 2)
         learned = self.replace(
             kernel=fitted.prior.kernel, noise=fitted.prior.arguments()["noise"], B=B, mean=found.mean
         )

@@ -36,12 +36,18 @@ EXACT_POSTERIOR = 1.1e12
 # Conjugate gradients slow down as the gaps widen, while the neighbours' methods only gain.
 MOST_MISSING = 0.6
 MANY_OUTPUTS = 10
+SLOW_GAPS = 6e9
 
 
 def check_solver(solver: Any) -> None:
     names = ["auto", "exact", *NAMED]
     if not isinstance(solver, Solver) and solver not in names:
         raise ValueError(f"solver is {solver!r}; expected one of {names}, or an object from fastgp.solvers")
+
+
+def allows_any_kernel(solver: str | Solver) -> bool:
+    named = NAMED.get(solver) if isinstance(solver, str) else solver
+    return not isinstance(named, Kronecker | Grid | ConjugateGradients)
 
 
 def _suitable(planners: Iterable[Planner], model: Model, data: Data, budget: float) -> list[Plan]:
@@ -87,6 +93,18 @@ def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -
         for eigen in _suitable([Kronecker("eigen").plan], model, data, budget):
             if eigen.flops < 3 * plan.flops and eigen.memory <= budget:
                 return eigen
+    if (
+        solver == "auto"
+        and plan is not None
+        and plan.exact
+        and plan.flops > SLOW_GAPS
+        and data.m > 1
+        and not data.is_complete
+    ):
+        # Hundreds of gaps make each exact step dear. The posterior at the end is exact all the same.
+        for iterative in _suitable([NAMED["conjugate_gradients"].plan], model, data, budget):
+            if iterative.flops < plan.flops / 3 and data.count >= (1 - MOST_MISSING) * data.Y.size:
+                return iterative
     return plan
 
 

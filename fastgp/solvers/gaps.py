@@ -22,6 +22,7 @@ from fastgp.solvers.separable import Separable, mix
 from fastgp.solvers.shifted import contract_axes
 
 SOLVE_TOLERANCE, PROBE_TOLERANCE = 1e-10, 1e-4
+LEAST_NOISE_WITH_GAPS = 1e-10  # of the signal's variance; P_MM is lost to rounding sooner than C is
 FITTING_PROBES = 8
 TYPICAL_ITERATIONS = 30
 
@@ -40,7 +41,7 @@ class SchurPlan(GapsPlan):
         self.memory = whole.memory + 8.0 * self.missing * (5 * cells + self.missing)
 
     def factor(self, theta: Array) -> Factorisation:
-        return Schur(self, self.whole.algebra(theta))
+        return Schur(self, self.whole.algebra(theta, LEAST_NOISE_WITH_GAPS))
 
 
 class IterativePlan(GapsPlan):
@@ -55,7 +56,7 @@ class IterativePlan(GapsPlan):
         self.memory = whole.memory + 8.0 * self.data.Y.size * (2 * probes + 8 * FITTING_PROBES)
 
     def factor(self, theta: Array) -> Factorisation:
-        return Iterative(self, self.whole.algebra(theta))
+        return Iterative(self, self.whole.algebra(theta, LEAST_NOISE_WITH_GAPS))
 
 
 class Gaps(KroneckerFactorisation):
@@ -86,13 +87,9 @@ class Gaps(KroneckerFactorisation):
     def log_likelihood(self) -> float:  # type: ignore[override]
         return self._filled_density - 0.5 * (self.gap_log_determinant - int(self.missing.sum()) * LOG_2PI)
 
-    @cached_property
-    def alpha(self) -> Array:  # type: ignore[override]
-        return self.algebra.rotate_back(self.solved)[:, :, 0] * self.data.observed
-
     def solve(self, vectors: Array) -> Array:
-        observed = self.data.observed[:, :, None]
-        return self.algebra.solve(self.fill(vectors * observed)) * observed
+        """Zero in the gaps only to rounding, as α is. That remainder cancels the error of the filling, so it stays."""
+        return self.algebra.solve(self.fill(vectors * self.data.observed[:, :, None]))
 
     def covariance_gradient(self) -> Array:
         return self.algebra.gradient(np.concatenate([self.solved, self.T], axis=2))

@@ -27,6 +27,7 @@ from fastgp.solvers.shifted import (
 
 # SciPy's and NumPy's threaded LAPACK is not safe from about order 16,000.
 LARGEST_EIGENPROBLEM = 12_000
+LEAST_NOISE = 1e-12  # of the signal's variance
 
 
 def require_separable(model: Model, data: Data) -> None:
@@ -71,11 +72,11 @@ class KroneckerPlan(Plan):
             return Spectral(Spectrum(self.axes, theta), b, s)
         return (Banded if route == "band" else Factored)(self.axes[0], theta, b, s)
 
-    def algebra(self, theta: Array) -> Separable:
+    def algebra(self, theta: Array, least_noise: float = LEAST_NOISE) -> Separable:
         sample = self.data.X[evenly_spaced(self.data.n, 16)]
         level = float(self.model.terms[0].program.diagonal(theta, sample).mean()) or 1.0
         repeats = 1.0 if self.data.repeats is None else float(self.data.repeats[0])
-        return Separable(self.model, theta, level, repeats, partial(self.systems, theta))
+        return Separable(self.model, theta, level, repeats, least_noise, partial(self.systems, theta))
 
     def factor(self, theta: Array) -> Factorisation:
         return KroneckerFactorisation(self, self.algebra(theta))

@@ -27,22 +27,28 @@ class Separable:
     """VᵀBV = diag(b) and VᵀΣV = diag(s). Then C⁻¹ = (V ⊗ I) diag(Cⱼ⁻¹) (Vᵀ ⊗ I) with Cⱼ = bⱼK + sⱼI.
 
     V whitens `level`·B + Σ, where `level` is a typical k(x, x), so that either of B and Σ may be singular.
-    `systems(b, s)` makes the solver of the Cⱼ, from shifted.py.
+    Each noise variance is raised to `least_noise` times its signal's, if it is less. `systems(b, s)` makes the solver of the Cⱼ, from shifted.py.
     """
 
-    def __init__(self, model: Model, theta: Array, level: float, repeats: float, systems: Callable[..., Any]) -> None:
+    def __init__(
+        self, model: Model, theta: Array, level: float, repeats: float, least_noise: float, systems: Callable[..., Any]
+    ) -> None:
         self.model, self.theta, self.level, self.repeats = model, theta, level, repeats
         self.B, noise = model.terms[0].B(theta), theta[model.noise] / repeats
+        self.least_noise = least_noise
+        added = np.maximum(least_noise * level * self.B.diagonal() - noise.diagonal(), 0)
+        self.is_raised = added > 0
+        noise = noise + np.diag(added)
         total = level * self.B + noise
         factor = Cholesky(Symmetric.of(total))
         b, self.rotation = np.linalg.eigh(factor.whiten(factor.whiten(self.B).T))
         self.V, self.b = factor.unwhiten(self.rotation), np.maximum(b, 0)
         self.systems = systems(self.b, np.maximum(np.einsum("ij,ij->j", self.V, noise @ self.V), 0))
         self.log_scale = factor.log_determinant
-        self.jitter = factor.jitter + self.systems.jitter * float(total.diagonal().max())
+        self.jitter = float(added.max()) + factor.jitter + self.systems.jitter * float(total.diagonal().max())
 
     def at(self, theta: Array, systems: Callable[..., Any]) -> Separable:
-        return Separable(self.model, theta, self.level, self.repeats, systems)
+        return Separable(self.model, theta, self.level, self.repeats, self.least_noise, systems)
 
     def rotate(self, vectors: Array) -> Array:
         return self.systems.into_basis(mix(self.V.T, vectors))
@@ -66,10 +72,13 @@ class Separable:
         with_K, alone = self.systems.differentiate(solved, gradient)
         flat = solved.reshape(len(solved), -1)
         by_B = np.diag(with_K) - multiply(flat, self.systems.times_K(solved).reshape(flat.shape).T)
-        by_noise = (np.diag(alone) - multiply(flat, flat.T)) / self.repeats
+        by_B, by_noise = (
+            multiply(multiply(self.V, M), self.V.T) for M in (by_B, np.diag(alone) - multiply(flat, flat.T))
+        )
+        by_floor = np.diag(by_noise.diagonal() * self.is_raised)  # a raised noise follows B, not its own parameter
         if table := self.model.terms[0].table:
-            gradient[span(table)] += multiply(multiply(self.V, by_B), self.V.T).ravel()
-        np.add.at(gradient, self.model.noise, multiply(multiply(self.V, by_noise), self.V.T))
+            gradient[span(table)] += (by_B + self.least_noise * self.level * by_floor).ravel()
+        np.add.at(gradient, self.model.noise, (by_noise - by_floor) / self.repeats)
         return -0.5 * gradient
 
     def curvature(
@@ -94,15 +103,18 @@ class Separable:
             weights.append(mix(self.V.T, directions[model.coefficients.T]))
         slots, tangents = systems.tangents(alpha[:, :, 0])
         weights.append(self.b[:, None, None] * directions[slots])
-        combinations, all_features = np.concatenate(weights, axis=1), np.concatenate([*features, tangents[0]], axis=1)
-        pushed, removed = np.empty_like(combinations), np.zeros((0 if less is None else less.shape[2], count))
-        for j in range(model.m):
-            all_features[:, all_features.shape[1] - len(slots) :] = tangents[j]
-            pushed[j] = multiply(systems.inner_products(j, all_features), combinations[j])
-            if less is not None:
-                removed += multiply(multiply(less[j].T, all_features), combinations[j])
-        whole = multiply(combinations.reshape(-1, count).T, pushed.reshape(-1, count))
-        return 0.5 * (whole if less is None else whole - multiply(removed.T, removed))
+        combinations, shared = np.concatenate(weights, axis=1), np.concatenate(features, axis=1)
+        whole, removed = np.zeros((count, count)), np.zeros((0 if less is None else less.shape[2], count))
+        for j, combination in enumerate(combinations):
+            own = np.concatenate([shared, tangents[j]], axis=1)
+            if len(own) < 2 * own.shape[1]:  # with so few rows, the tangents themselves are no larger
+                own = multiply(own, combination)
+                whole += systems.inner_products(j, own)
+                removed += 0 if less is None else multiply(less[j].T, own)
+            else:
+                whole += multiply(combination.T, multiply(systems.inner_products(j, own), combination))
+                removed += 0 if less is None else multiply(multiply(less[j].T, own), combination)
+        return 0.5 * (whole - multiply(removed.T, removed))
 
 
 class InEigenbasis(Evaluation):
