@@ -13,7 +13,7 @@ rng = np.random.default_rng(3)
 days = np.arange(180)
 kernel = fastgp.kernels.Matern52(lengthscale=14.0)
 rain, melt, tide = (np.linalg.cholesky(kernel(days) + 1e-9 * np.eye(len(days))) @ rng.normal(size=(len(days), 3))).T
-dates = np.datetime64("2025-03-01") + days
+dates = np.datetime64("2025-03-01") + days * np.timedelta64(1, "D")
 levels = {
     "upstream (m)": 1.6 + 0.30 * rain + 0.10 * melt,
     "bridge (m)": 2.9 + 0.45 * rain,

@@ -156,7 +156,10 @@ class Scales:
         unit, constant = self._units(self.spread.x_std[list(columns)], ndim < 2)
         first = np.arange(self.m) == 0
         held = constant | [first[0], first, first[:, None]][ndim]
-        return Guess(np.zeros(held.shape), unit, "real", width=1.0, held=held)
+        start, data = np.zeros(held.shape), self.spread.data
+        if ndim and len(columns) == 1 and not np.any(constant):
+            start += _leads(data.X[:, columns[0]], data.Y[:, list(self.outputs)]).reshape(held.shape)
+        return Guess(start, unit, "real", width=1.0, held=held)
 
     def periods(self, columns: Sequence[int], shared: bool) -> Guess:
         """The likelihood has a narrow peak at the period, so start from the periodogram's."""
@@ -220,6 +223,17 @@ class Scales:
 def _upright(vectors: Array) -> Array:
     """Columns whose arbitrary signs are set so that their first entries are not negative."""
     return np.where(vectors[0] < 0, -vectors, vectors)
+
+
+def _leads(x: Array, Y: Array) -> Array:
+    """How far each output leads the first: their cross-correlation's peak, within a quarter of the range."""
+    order, grid = np.argsort(x), np.linspace(x.min(), x.max(), 512)
+    curves = [np.interp(grid, x[order][~np.isnan(y)], y[~np.isnan(y)]) for y in Y[order].T]
+    first, lags = curves[0] - curves[0].mean(), np.arange(-128, 129)
+    peaks = [
+        np.abs(np.correlate(first, curve - curve.mean(), "full")[len(grid) - 1 + lags]).argmax() for curve in curves
+    ]
+    return lags[peaks] * (grid[1] - grid[0])
 
 
 def _strongest_period(x: Array, y: Array) -> float:

@@ -20,7 +20,7 @@ pq = pytest.importorskip("pyarrow.parquet")
 
 ROWS = 36
 SITES = np.array(["north", "NA", "Zürich"] * (ROWS // 3))
-DAYS = np.datetime64("2024-01-01") + np.arange(ROWS) * 5
+DAYS = np.datetime64("2024-01-01") + np.arange(ROWS) * np.timedelta64(5, "D")
 _rng = np.random.default_rng(0)
 X = _rng.uniform(0, 3, ROWS).round(4)
 A = (np.sin(2 * X) + (SITES == "NA") + np.arange(ROWS) / 50 + 0.05 * _rng.normal(size=ROWS)).round(4)

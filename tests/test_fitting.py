@@ -267,6 +267,12 @@ class TestSeveralOutputs:
         assert kernel.lengthscale.ravel() == pytest.approx([0.7, 1.1], rel=0.15)
         assert kernel.shift.ravel() == pytest.approx([0, 0.6], abs=0.05)
 
+    @pytest.mark.parametrize("shift", [-0.2, 0.1, 0.15])
+    def test_convolved_finds_a_shift_of_many_length_scales(self, rng, shift):
+        x = rng.random((200, 1)) + [0, shift]
+        Y = np.sin(20 * x) + np.sin(33 * x) + 0.05 * rng.normal(size=x.shape)
+        assert fastgp.fit(x[:, 0], Y, kernel=k.Convolved()).gp.kernel.shift[1, 0] == pytest.approx(shift, abs=0.005)
+
     def test_latent_outputs_recover_which_outputs_are_alike(self, rng):
         X, positions = rng.uniform(0, 80, (150, 1)), np.linspace(-2, 2, 12)[:, None]
         truth = GP(k.LatentOutputs(k.SE(0.8), positions=positions), 0.01)

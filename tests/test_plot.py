@@ -24,7 +24,11 @@ def close_figures():
 
 @pytest.fixture
 def post(rng):
-    X = {FORMULA: rng.random(30), "day": START + np.arange(30), "kind": [FORMULA + "!", "b", "b"] * 10}
+    X = {
+        FORMULA: rng.random(30),
+        "day": START + np.arange(30).astype("timedelta64[D]"),
+        "kind": [FORMULA + "!", "b", "b"] * 10,
+    }
     Y = {MARKUP: np.sin(5 * X[FORMULA]), FORMULA: rng.normal(size=30)}
     Y[MARKUP][4] = np.nan
     return GP(k.ICM(k.SE([0.3, 20.0, 1.0]), [[1, 0.5], [0.5, 1]]), noise=0.1).condition(X, Y)

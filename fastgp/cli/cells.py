@@ -108,7 +108,7 @@ def numbers(rows: Rows, name: str) -> Array:
         )
         values = _converted(rows, name, text, lambda cells: cells.cast(pa.float64()), problem).to_numpy()
     for row in np.flatnonzero(np.isinf(values))[:1]:
-        raise rows.error(row, name, "the value is infinite; correct or empty it")
+        raise rows.error(int(row), name, "the value is infinite; correct or empty it")
     return values
 
 

@@ -41,7 +41,7 @@ class Training:
                 raise ValueError(f"the output {name!r} has no value in any row that has every input")
         for name, variance, values in zip(self.variances, known, Y.values(), strict=False):
             for row in np.flatnonzero(~(variance >= 0) & ~cells.is_missing(values))[:1]:
-                raise rows.error(row, name, f"the variance is {variance[row]}; expected 0 or more")
+                raise rows.error(int(row), name, f"the variance is {variance[row]}; expected 0 or more")
         return used, (X, Y, np.column_stack(known) if known else None)
 
     def whole(self) -> tuple[Mask, tuple[Any, ...]]:

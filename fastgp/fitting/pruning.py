@@ -14,7 +14,7 @@ from fastgp.fitting.optimise import descend
 
 CROWDED = 0.04  # length scales that the data determine, for each observed value
 ONE_BY_ONE = 8  # columns; above that about half go at a time
-ROUGH = 0.2  # nats
+ROUGH, PER_COLUMN = 0.2, 0.5  # nats
 
 
 def _fewer(u: Array, kept: Indices) -> Indices:
@@ -26,8 +26,13 @@ def _fewer(u: Array, kept: Indices) -> Indices:
     return ranked[: low + int(np.diff(u[ranked[low - 1 : high]]).argmax())]
 
 
+def _price(kept: int, columns: int) -> float:
+    """In nats: the logarithm of the number of such sets, and a little for each length scale."""
+    return math.log(math.comb(columns, kept)) + PER_COLUMN * kept
+
+
 def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:
-    """The best of ever smaller sets of columns, when each must earn what the luckiest of d useless ones would."""
+    """The best of ever smaller sets of columns, when a set must earn what the luckiest of its size would."""
     point = outcome.point
     coordinates = point.objective.coordinates
     lengths = coordinates.with_role("length")
@@ -36,8 +41,8 @@ def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:
     shares = point.information[lengths] / (point.information[lengths] + coordinates.precision[lengths])
     if shares.sum() < CROWDED * count:
         return outcome
-    price, kept = math.log(len(lengths)) - 1, lengths[shares > 0.2]
-    best, best_score = outcome, point.log_likelihood - price * len(kept)
+    kept = lengths[shares > 0.2]
+    best, best_score = outcome, point.log_likelihood - _price(len(kept), len(lengths))
     while len(kept := _fewer(point.u, kept)):
         u, dropped = point.u.copy(), np.setdiff1d(lengths, kept)
         u[dropped] = coordinates.upper[dropped]
@@ -45,9 +50,9 @@ def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:
         if start is None:
             break
         trial = descend(start, ROUGH)
-        point, score = trial.point, trial.point.log_likelihood - price * len(kept)
+        point, score = trial.point, trial.point.log_likelihood - _price(len(kept), len(lengths))
         if score > best_score:
             best, best_score = trial, score
-        elif score < best_score - price * len(kept):
+        elif score < best_score - _price(min(len(kept), len(lengths) // 2), len(lengths)):
             break  # dropping all the others for nothing could not make that up
     return outcome if best is outcome else descend(best.point, tolerance)

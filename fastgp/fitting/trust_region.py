@@ -57,7 +57,7 @@ def bounded_step(gradient: Array, curvature: Array, radius: float, low: Array, h
             break
         moving &= ~crossing
         np.clip(step, low, high, out=step)
-    return step, inside and np.abs(step).max() < LONGEST_MOVE
+    return step, bool(inside and np.abs(step).max() < LONGEST_MOVE)
 
 
 def with_secants(curvature: Array, secants: deque[tuple[Array, Array]]) -> Array:

@@ -91,7 +91,7 @@ class Approximation(Factorisation):
         rest = self.unexplained(X)
         kept = identity if by == "cell" else 1.0
         reached = (self.output_covariance(X) - rest) * kept
-        covariance = np.linalg.solve(identity - reached @ W, reached)
+        covariance: Array = np.linalg.solve(identity - reached @ W, reached)
         return self.mean(X) - np.einsum("bij,bj->bi", covariance, slopes), covariance + rest * kept
 
 

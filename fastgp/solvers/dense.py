@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,8 +11,8 @@ from fastgp.arrays import Array, Indices
 from fastgp.data import Data
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.model import Model
-from fastgp.program import span
 from fastgp.solvers.protocol import LOG_2PI, Factorisation, Plan, Solver, paired_products
+from fastgp.solvers.tangents import observed_tangents
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,11 +32,6 @@ class Cells:
         self.first, self.second = self.pairs() if model.has_correlated_noise else (np.arange(data.count),) * 2
         self.noise_slots = model.noise[self.outputs[self.first], self.outputs[self.second]]
         self.noise_weights = 1.0 if data.repeats is None else 1 / data.repeats[self.rows[self.first]]
-
-    @cached_property
-    def by_output(self) -> list[slice]:
-        ends = np.cumsum(self.data.observed.sum(axis=1)).tolist()
-        return list(map(slice, [0, *ends], ends))
 
     def pairs(self) -> tuple[Indices, Indices]:
         """Each pair of cells in one row, once, the earlier cell first."""
@@ -112,34 +106,9 @@ class DenseFactorisation(Factorisation):
         return self.cells.scatter(self.cholesky.solve(self.cells.gather(vectors)))
 
     def curvature(self, directions: Array) -> Array:
-        """The average information ½ Uᵀ C⁻¹ U, where each column of U is ∂C·α, or √2 ∂mean."""
-        model, data, cells = self.model, self.data, self.cells
-        if model.m == 1 or not all(term.is_separable for term in model.terms):
-            by_slot = model.program.tangents(self.theta, cells.points, cells.points, self.weights[:, None])
-            U = multiply(by_slot[:, 0], directions[model.program.slots])
-        else:
-            U = self._separable_tangents(directions)
-        per_noise = self.alpha.T if data.repeats is None else self.alpha.T / data.repeats[:, None]
-        features = np.concatenate([per_noise, math.sqrt(2) * model.basis(data.X)], axis=1)
-        for own, slots in zip(cells.by_output, model.linear_slots, strict=True):
-            U[own] += multiply(features[cells.rows[own]], directions[slots])
-        whitened = self.cholesky.whiten(U, overwrite=True)
+        tangents = observed_tangents(self.model, self.data, self.theta, self.alpha, directions)
+        whitened = self.cholesky.whiten(tangents, overwrite=True)
         return 0.5 * multiply(whitened.T, whitened)
-
-    def _separable_tangents(self, directions: Array) -> Array:
-        """Term by term, since a cell sees one row of each B where the flat program would carry all m² entries."""
-        X, cells, U = self.data.X, self.cells, np.zeros((self.data.count, directions.shape[1]))
-        for term in self.model.terms:
-            alpha, program = np.ascontiguousarray(self.alpha[list(term.outputs)].T), term.program
-            by_B, mixed = program.matvec(self.theta, X, X, alpha), multiply(alpha, term.B(self.theta))
-            table = directions[span(term.table)].reshape(len(term.outputs), len(term.outputs), -1)
-            for position, output in enumerate(term.outputs):
-                own = cells.by_output[output]
-                by_slot = program.tangents(self.theta, X[cells.rows[own]], X, mixed[:, position, None])[:, 0]
-                U[own] += multiply(by_slot, directions[program.slots]) + multiply(
-                    by_B[cells.rows[own]], table[position]
-                )
-        return U
 
     def precision(self) -> Symmetric:
         """C⁻¹, written over the last one."""

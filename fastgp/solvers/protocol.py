@@ -17,6 +17,7 @@ from fastgp.data import Data
 from fastgp.linalg import multiply
 from fastgp.model import Model
 from fastgp.parameters import Component
+from fastgp.solvers.tangents import observed_tangents
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -114,6 +115,12 @@ class Factorisation(Evaluation):
 
     def gradient(self) -> Array:
         return self.covariance_gradient() + self.model.mean_pullback(self.data.X, self.alpha)
+
+    def curvature(self, directions: Array) -> Array:
+        """The average information."""
+        tangents = np.zeros((*self.alpha.shape, directions.shape[1]))
+        tangents[self.data.observed] = observed_tangents(self.model, self.data, self.theta, self.alpha, directions)
+        return 0.5 * self.inner_products(tangents)
 
     def inner_products(self, vectors: Array) -> Array:
         """Vᵀ C⁻¹ V."""

@@ -27,7 +27,8 @@ class Separable:
     """VᵀBV = diag(b) and VᵀΣV = diag(s). Then C⁻¹ = (V ⊗ I) diag(Cⱼ⁻¹) (Vᵀ ⊗ I) with Cⱼ = bⱼK + sⱼI.
 
     V whitens `level`·B + Σ, where `level` is a typical k(x, x), so that either of B and Σ may be singular.
-    Each noise variance is raised to `least_noise` times its signal's, if it is less. `systems(b, s)` makes the solver of the Cⱼ, from shifted.py.
+    Each noise variance is raised to `least_noise` times its signal's, if it is less.
+    `systems(b, s)` makes the solver of the Cⱼ, from shifted.py.
     """
 
     def __init__(

@@ -187,7 +187,8 @@ class Kriging:
         errors = self._errors(targets)[0]
         used, numbers = np.unique(np.maximum(errors.neighbors, 0), return_inverse=True)
         numbers = np.column_stack([numbers.reshape(len(targets), -1), len(used) + np.arange(len(targets))])
-        return np.vstack([self.cells.table[used], targets]), sparse_rows(numbers, errors.weights, numbers.max() + 1)
+        table = np.vstack([self.cells.table[used], targets])
+        return table, sparse_rows(numbers, errors.weights, int(numbers.max()) + 1)
 
     def covariance(self, X: Array, Z: Array) -> Array:
         """Stacked output by output. The time grows with the product of the numbers of neighbours that each uses."""

@@ -53,7 +53,7 @@ class Terms:
             number = np.append(np.cumsum(used[:-1]) - 1, -1).astype(np.intc)
             table = self.table[used[:-1]]
             pieces.append(
-                replace(self, table=table, targets=number[targets], neighbors=number[neighbors], first=part[0])
+                replace(self, table=table, targets=number[targets], neighbors=number[neighbors], first=int(part[0]))
             )
         return pieces
 

@@ -1,0 +1,47 @@
+"""The columns U of the average information ½ Uᵀ C⁻¹ U: each is ∂C·α + √2 ∂mean along one direction in θ."""
+
+import math
+
+import numpy as np
+
+from fastgp.arrays import Array, Indices
+from fastgp.data import Data
+from fastgp.linalg import multiply
+from fastgp.model import Model
+from fastgp.program import span
+
+
+def observed_tangents(model: Model, data: Data, theta: Array, alpha: Array, directions: Array) -> Array:
+    """(N, p) over the observed cells in stacked order, for α (m, n) and directions (slots, p)."""
+    rows = [slice(None) if data.is_complete else np.flatnonzero(seen) for seen in data.observed]
+    per_noise = alpha.T if data.repeats is None else alpha.T / data.repeats[:, None]
+    features = np.concatenate([per_noise, math.sqrt(2) * model.basis(data.X)], axis=1)
+    by_output = [
+        multiply(features[own], directions[slots]) for own, slots in zip(rows, model.linear_slots, strict=True)
+    ]
+    if model.m > 1 and all(term.is_separable for term in model.terms):
+        _add_term_by_term(by_output, rows, model, data.X, theta, alpha, directions)
+        return np.concatenate(by_output)
+    points = np.concatenate([model.cells(data.X[own], output) for output, own in enumerate(rows)])
+    by_slot = model.program.tangents(theta, points, points, alpha[data.observed][:, None])[:, 0]
+    return np.concatenate(by_output) + multiply(by_slot, directions[model.program.slots])
+
+
+def _add_term_by_term(
+    by_output: list[Array],
+    rows: list[Indices | slice],
+    model: Model,
+    X: Array,
+    theta: Array,
+    alpha: Array,
+    directions: Array,
+) -> None:
+    """A cell sees one row of each B, where the flat program would carry all m² entries."""
+    for term in model.terms:
+        own_alpha, program = np.ascontiguousarray(alpha[list(term.outputs)].T), term.program
+        by_B, mixed = program.matvec(theta, X, X, own_alpha), multiply(own_alpha, term.B(theta))
+        table = directions[span(term.table)].reshape(len(term.outputs), len(term.outputs), -1)
+        for position, output in enumerate(term.outputs):
+            by_slot = program.tangents(theta, X[rows[output]], X, mixed[:, position, None])[:, 0]
+            by_output[output] += multiply(by_slot, directions[program.slots])
+            by_output[output] += multiply(by_B[rows[output]], table[position])
