@@ -96,7 +96,7 @@ def plan_grid(model: Model, data: Data, with_gaps: Callable[[KroneckerPlan], Pla
         raise Unsuitable("some rows of X share a node of the grid")
     X, Y = np.tile(data.X[0], (math.prod(sizes), 1)), np.full((math.prod(sizes), data.m), np.nan)
     for axis, points in zip(found, np.indices(sizes).reshape(len(sizes), -1), strict=True):
-        X[:, axis.columns] = data.X[np.ix_(axis.first, axis.columns)][points]
+        X[:, axis.columns] = data.X[axis.first][:, axis.columns][points]
     X[position], Y[position] = data.X, data.Y
     repeats = None if data.repeats is None else np.full(len(X), data.repeats[0])
     axes = []
