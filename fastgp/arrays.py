@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastgp._native.core import is_within
+
 Array = NDArray[Any]  # of float64; NumPy's stubs lose that through bincount, masks and the like
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+_FLOAT = np.dtype(np.float64)
 BLOCK_BYTES = 32 << 20
 
 
 def as_floats(name: str, value: Any) -> Array:
     """`value` as a C-ordered float64 array, copied only if it is not one. Masked cells become NaN."""
+    if type(value) is np.ndarray and value.dtype == _FLOAT and value.flags.carray:
+        return value
     try:
         array = np.asanyarray(value)
         if array.dtype.kind in "cUSmM":
@@ -39,9 +44,8 @@ def as_points(name: str, value: Any, width: int | None = None, names: Sequence[A
         raise ValueError(
             f"{name} has shape {shape} but {width} columns are expected; give an array shaped (n, {width})"
         )
-    finite = np.isfinite(points)
-    if not finite.all():
-        row, column = np.argwhere(~finite)[0]
+    if not is_within(points, -np.inf):
+        row, column = np.argwhere(~np.isfinite(points))[0]
         found = "NaN" if np.isnan(points[row, column]) else points[row, column]
         raise ValueError(
             f"{name} has {found} in column {column_label(column, names)}, first at row {row}; "

@@ -61,7 +61,7 @@ class Model:
 
     def prior_mean(self, theta: Array, X: Array) -> Array:
         """(n, m)."""
-        return np.dot(self.basis(X), theta[self.coefficients])
+        return multiply(self.basis(X), theta[self.coefficients])
 
     def mean_pullback(self, X: Array, weights: Array) -> Array:
         """The gradient of the prior mean's sum under weights (m, n)."""

@@ -107,10 +107,10 @@ def distances(cnp.ndarray X, cnp.ndarray Z, cnp.ndarray scales):
 def is_within(cnp.ndarray array, double low):
     cdef idx size = cnp.PyArray_SIZE(array), i
     cdef double *values = as_vector(array, size)
+    cdef idx within = 0  # counted without a branch, so that the loop vectorises
     for i in range(size):
-        if not low < values[i] < INFINITY:
-            return False
-    return True
+        within += (low < values[i]) & (values[i] < INFINITY)
+    return within == size
 
 
 cdef bytearray as_matrices(arrays):
@@ -159,7 +159,10 @@ def band_inverses(factors, cnp.ndarray weights, cnp.ndarray band, cnp.ndarray up
     cdef Matrix *matrices = <Matrix *><char *>memory
     cdef double *scales = as_vector(weights, count)
     cdef double *found = as_vector(traces, 2 * count)
+    # From NumPy, which asks for huge pages: faulting in small ones took longer than the arithmetic.
+    workspace = aligned(2 * count * (given.rows + native.BAND) * native.BAND)
+    cdef double *blocks = numbers(workspace)
     cdef int threads = threads_for(2. * native.BAND * count * given.rows * given.rows)
     with nogil:
-        status = loops.band_inverses(matrices, count, scales, given, target, found, threads)
+        status = loops.band_inverses(matrices, count, scales, given, target, found, blocks, threads)
     checked(status)

@@ -91,7 +91,7 @@ typedef struct {
     int (*kronecker)(const Matrix *factors, int count, View source, View target, int threads);
     void (*reflect)(Matrix rows, Matrix normals);
     int (*band_inverses)(const Matrix *factors, int count, const double *weights, Matrix band, Matrix upper,
-                         double *traces, int threads);
+                         double *traces, double *workspace, int threads);
     int (*condition)(const Program *, Sets sets, Conditioned out, int threads);
     int (*error_covariance)(const Program *, Sets sets, Sets others, double *out, int threads);
     int (*choose_informative)(const Program *, Sets sets, idx picks, int *chosen, int threads);

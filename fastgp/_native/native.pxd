@@ -62,7 +62,8 @@ cdef extern from "native.h" nogil:
         int (*distances)(Matrix, Matrix, const double *, Matrix, int) noexcept nogil
         int (*kronecker)(const Matrix *, int, View, View, int) noexcept nogil
         void (*reflect)(Matrix, Matrix) noexcept nogil
-        int (*band_inverses)(const Matrix *, int, const double *, Matrix, Matrix, double *, int) noexcept nogil
+        int (*band_inverses)(const Matrix *, int, const double *, Matrix, Matrix, double *, double *,
+                             int) noexcept nogil
         int (*condition)(const Program *, Sets, Conditioned, int) noexcept nogil
         int (*error_covariance)(const Program *, Sets, Sets, double *, int) noexcept nogil
         int (*choose_informative)(const Program *, Sets, idx, int *, int) noexcept nogil

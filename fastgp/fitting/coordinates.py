@@ -11,7 +11,7 @@ import numpy as np
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data
 from fastgp.kernels.outputs import LowRank
-from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.linalg import Cholesky, Symmetric, eigh, multiply
 from fastgp.model import Model
 from fastgp.parameters import Fixed, Parameter
 from fastgp.program import Layout, span
@@ -35,7 +35,7 @@ def _below_diagonal(m: int) -> tuple[Indices, Indices]:
 def _pressure(gradient: Array, std: Array) -> Array:
     """Twice the part of a standardised covariance's gradient that would have it shrink."""
     standard = gradient * np.outer(std, std)
-    values, vectors = np.linalg.eigh(standard + standard.T)
+    values, vectors = eigh(standard + standard.T)
     return (vectors * np.maximum(-values, 0)) @ vectors.T
 
 
@@ -81,7 +81,7 @@ class CovarianceBlock:
         moves = np.concatenate([0.5 * ST / self.std[:, None], np.eye(m)[:, rows]], axis=1)
         column = np.concatenate([np.arange(m), columns])
         pressure = _pressure(gradient[self.slots].reshape(m, m), self.std)
-        return multiply(moves.T, pressure @ moves) * (column[:, None] == column) * D[column]
+        return multiply(moves.T, multiply(pressure, moves)) * (column[:, None] == column) * D[column]
 
     def jacobian(self, u: Array) -> Array:
         (ST, D), m = self._factors(u), len(self.std)
@@ -133,6 +133,7 @@ class Coordinates:
         self.layout, self.base, self.mean = layout, theta, mean
         self.spans: dict[str, slice] = {}
         self.roles = {path: guess.role for path, guess in guesses.items()}
+        self._by_role: dict[tuple[str, ...], Indices] = {}
         self.blocks: list[CovarianceBlock] = []
         self.user_priors: list[tuple[slice, Any]] = []
         tables, self.size = [np.empty((8, 0))], 0
@@ -264,10 +265,12 @@ class Coordinates:
 
     def with_role(self, *roles: str) -> Indices:
         """The coordinates that are logarithms of parameters with one of the roles."""
-        chosen = np.zeros(self.size, dtype=bool)
-        for path, where in self.spans.items():
-            chosen[where] = self.roles[path] in roles
-        return np.flatnonzero(chosen & (self.lower > -COUPLING_LIMIT) & np.isfinite(self.upper))
+        if roles not in self._by_role:
+            chosen = np.zeros(self.size, dtype=bool)
+            for path, where in self.spans.items():
+                chosen[where] = self.roles[path] in roles
+            self._by_role[roles] = np.flatnonzero(chosen & (self.lower > -COUPLING_LIMIT) & np.isfinite(self.upper))
+        return self._by_role[roles]
 
     def early_ceiling(self, start: Array) -> Array | None:
         """Upper bounds for the first steps among many columns, or None.

@@ -146,7 +146,7 @@ class KroneckerFactorisation(Factorisation):
     @property
     def loadings(self) -> Array:
         """BV: how each output draws on the m systems."""
-        return self.algebra.B @ self.algebra.V
+        return multiply(self.algebra.B, self.algebra.V)
 
     def explained_variance(self, X: Array) -> Array:
         systems = self.algebra.systems

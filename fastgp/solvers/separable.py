@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastgp.arrays import Array
-from fastgp.linalg import Cholesky, Symmetric, along, multiply
+from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
 from fastgp.model import Model
 from fastgp.program import span
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
@@ -42,9 +42,9 @@ class Separable:
         noise = noise + np.diag(added)
         total = level * self.B + noise
         factor = Cholesky(Symmetric.of(total))
-        b, self.rotation = np.linalg.eigh(factor.whiten(factor.whiten(self.B).T))
+        b, self.rotation = eigh(factor.whiten(factor.whiten(self.B).T))
         self.V, self.b = factor.unwhiten(self.rotation), np.maximum(b, 0)
-        self.systems = systems(self.b, np.maximum(np.einsum("ij,ij->j", self.V, noise @ self.V), 0))
+        self.systems = systems(self.b, np.maximum(np.einsum("ij,ij->j", self.V, multiply(noise, self.V)), 0))
         self.log_scale = factor.log_determinant
         self.jitter = float(added.max()) + factor.jitter + self.systems.jitter * float(total.diagonal().max())
 

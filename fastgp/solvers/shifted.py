@@ -15,7 +15,7 @@ import numpy as np
 
 from fastgp._native.core import Program
 from fastgp.arrays import Array, Indices
-from fastgp.linalg import Cholesky, Symmetric, along, multiply
+from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
 from fastgp.linalg.band import BAND, BandForm
 from fastgp.linalg.products import kron_apply
 
@@ -227,7 +227,7 @@ class Spectrum:
 
     def __init__(self, axes: Sequence[Axis], theta: Array) -> None:
         self.axes, self.theta = axes, theta
-        pairs = [np.linalg.eigh(axis.matrix(theta)) for axis in axes]
+        pairs = [eigh(axis.matrix(theta)) for axis in axes]
         self.values = [np.maximum(values, 0) for values, _ in pairs]
         self.vectors = [vectors for _, vectors in pairs]
         self.eigenvalues = _outer(self.values)

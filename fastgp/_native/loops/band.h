@@ -1,8 +1,6 @@
 /* For many shifts bK + sI of one matrix: reflections that take K to a band, and the inverses of band matrices. */
 #pragma once
 
-#include <stdlib.h>
-
 #include "cholesky.h"
 
 #define BAND_STRIPS (BAND / STRIP)
@@ -136,14 +134,14 @@ static void inverse_sum_task(void *context, idx task, void *scratch) {
 }
 
 /* For the band factors of some matrices Cⱼ: upper = Σ weights[j] Cⱼ⁻¹. `traces` gets each tr(band · Cⱼ⁻¹) and then
-   each tr Cⱼ⁻¹, where `band` is an upper triangle with zeros beyond BAND. */
+   each tr Cⱼ⁻¹, where `band` is an upper triangle with zeros beyond BAND. The aligned workspace holds two
+   blocks for each factor and row of blocks. */
 static int band_inverses(const Matrix *factors, int count, const double *weights, Matrix band, Matrix upper,
-                         double *traces, int threads) {
+                         double *traces, double *workspace, int threads) {
     Inverses job = {band, upper, factors, weights, traces, .count = count, .blocks = blocks_of(BAND, band.rows)};
-    if (!(job.diagonals = aligned_alloc(sizeof(vec), 2 * count * job.blocks * sizeof(Block)))) return -1;
+    job.diagonals = (Block *)workspace;
     job.climbs = job.diagonals + count * job.blocks;
     int status = fastgp_parallel(diagonals_task, &job, count, threads, 0);
     if (status == 0) status = fastgp_parallel(inverse_sum_task, &job, job.blocks, threads, job.blocks * sizeof(Block));
-    free(job.diagonals);
     return status;
 }
