@@ -101,7 +101,7 @@ def schools() -> Work:
     train, inputs = frame.drop(test.index), frame.columns.drop(["school", "score"])
     X, Y, ids = fastgp.from_long(train[inputs].to_numpy(float), train["school"], train["score"])
     shared = {"noise": np.nanvar(Y) / 2, "mean": np.nanmean(Y)}  # numbers, so that all schools share them
-    gp = fastgp.GP(k.LatentOutputs(k.SE(ard=False)), solver="inducing", **shared)
+    gp = fastgp.GP(k.LatentOutputs(k.SE(), dimensions=1), solver="inducing", **shared)
 
     def judge(posterior: fastgp.Posterior) -> dict[str, float]:
         found = posterior.mean(test[inputs].to_numpy(float))[np.arange(len(test)), np.searchsorted(ids, test["school"])]

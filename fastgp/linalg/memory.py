@@ -2,8 +2,14 @@
 
 import os
 
+import numpy as np
+
 DEFAULT_BUDGET = 8 * 10**9
 MACHINE_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+# glibc keeps freed memory only up to twice the largest array it has seen freed. Until it has seen a large one, each
+# evaluation's buffers go back to the kernel and fault in again, which can take as long as the arithmetic.
+np.empty(32_000_000, dtype=np.uint8)
 
 
 def describe_bytes(count: float) -> str:
