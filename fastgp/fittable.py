@@ -44,10 +44,10 @@ class Fittable(Component):
         """The checked data, and the model with whatever they imply."""
         return self, prepare(X, Y, y_var)
 
-    def _met(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
+    def _met(self, X: Any, Y: Any, y_var: Any, max_memory: float | None = None) -> tuple[Fittable, Data]:
         model, data = self.meet(X, Y, y_var)
         check_order(self, data)
-        return bind(model, data), data
+        return bind(model if max_memory is None else model.replace(max_memory=max_memory), data), data
 
     def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
         return Posterior(self, data, report, factorisation)
@@ -86,9 +86,9 @@ class Fittable(Component):
         """The log marginal likelihood, and its gradient with the keys and shapes of `parameters`."""
         return self._evidence(X, Y, y_var, True)
 
-    def condition(self, X: Any, Y: Any, y_var: Any = None) -> Posterior:
+    def condition(self, X: Any, Y: Any, y_var: Any = None, *, max_memory: float | None = None) -> Posterior:
         """The posterior at exactly these parameters."""
-        model, data = self._met(X, Y, y_var)
+        model, data = self._met(X, Y, y_var, max_memory)
         return model.posterior(data.owned()).ready()
 
     def fit(
@@ -104,6 +104,7 @@ class Fittable(Component):
         priors: bool = True,
         tolerance: float | None = None,
         progress: bool | None = None,
+        max_memory: float | None = None,
     ) -> Posterior:
         """The posterior at learned parameters.
 
@@ -112,8 +113,9 @@ class Fittable(Component):
         priors     False drops the weak default priors, for plain maximum likelihood.
         tolerance  stop when a step promises fewer nats than this.
         progress   whether to show a bar; by default, on long fits in a terminal or a notebook.
+        max_memory in place of the model's own.
         """
-        model, data = self._met(X, Y, y_var)
+        model, data = self._met(X, Y, y_var, max_memory)
         data = data.owned()
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance)

@@ -267,7 +267,17 @@ def test_a_sentinel_in_one_input(rng):
     assert r_squared(fastgp.fit(X, y).mean(X[1:]), y[1:]) > 0.98
 
 
-@pytest.mark.parametrize("options", [{"mean": 0.0}, {"noise": 0.01}, {"noise": "full"}, {"solver": "vecchia"}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mean": 0.0},
+        {"noise": 0.01},
+        {"noise": "full"},
+        {"noise": fastgp.Parameter(bounds=(1e-4, 1))},
+        {"solver": "vecchia"},
+    ],
+    ids=str,
+)
 def test_options_do_not_force_one_kernel_on_unrelated_outputs(rng, options):
     X = rng.random((200, 3))
     posterior = fastgp.fit(X[:100], np.sin(8 * X[:100]) + 0.05 * rng.normal(size=(100, 3)), **options)

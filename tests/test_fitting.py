@@ -170,8 +170,8 @@ def test_a_head_start_ends_where_a_cold_start_does(rng, monkeypatch):
 
 
 def test_one_factorisation_at_a_time_gives_the_same_fit(wave):
-    roomy, tight = (fastgp.fit(*wave, kernel=k.SE(), solver="exact", max_memory=budget) for budget in (1e9, 4e5))
-    assert tight.log_likelihood == roomy.log_likelihood
+    roomy, tight = (GP(k.SE(), solver="exact").fit(*wave, max_memory=budget) for budget in (1e9, 4e5))
+    assert tight.log_likelihood == roomy.log_likelihood and tight.gp.max_memory == 4e5
 
 
 def test_learns_a_period_and_a_linear_mean(rng):

@@ -104,7 +104,7 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
     """Outputs share an ICM where that serves them, and get kernels of their own where it does not."""
     if not allows_any_kernel(prior.solver):
         return _fit_together(prior, data, options)
-    is_plain = prior.noise is None and prior.mean is None and prior.solver in ("auto", "exact")
+    is_plain = prior.noise is None and prior.mean is None and not prior.own_rules and prior.solver in ("auto", "exact")
     plain = prior if is_plain else type(prior)(max_memory=prior.max_memory)
     rows = selection_rows(data)
     sample = data if len(rows) == data.n else data.rows(rows)

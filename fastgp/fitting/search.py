@@ -227,8 +227,3 @@ def _started(rule: Parameter | None, start: Any) -> Parameter:
         return Parameter(start, prior="default")
     start = start if rule.bounds is None else np.clip(start, *rule.limits)
     return Parameter(start, rule.bounds, rule.prior or "default")
-
-
-def fit_model(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
-    search = Search(prior, data, options)
-    return search.fitted(search.best(search.tolerance))
