@@ -166,6 +166,7 @@ TABLES = [
             Case("simulated, 100 × 3", {"name": "simulated", "rows": 100}, [faster(10, "scikit-learn")], quick=True),
             Case("yacht, 277 × 6, five splits", {"name": "yacht", "rows": 277, "repeats": 5}, TARGETS),
             Case("concrete, 927 × 8", {"name": "concrete", "rows": 927}, TARGETS, limit=20),
+            Case("concrete, five splits", {"name": "concrete", "rows": 927, "repeats": 5}, TARGETS, limit=70),
             Case("kin8nm, 2000 × 8", {"name": "kin8nm", "rows": 2000}, TARGETS, limit=30),
             Case("pumadyn32nm, 1500 × 32", {"name": "pumadyn32nm", "rows": 1500}, TARGETS, limit=45),
         ],
