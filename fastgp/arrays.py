@@ -59,6 +59,11 @@ def column_label(position: Any, names: Sequence[Any] | None) -> str:
     return str(position) if names is None or names[position] is None else repr(names[position])
 
 
+def require_count(name: str, value: Any) -> None:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
+        raise ValueError(f"{name} is {value!r}; expected a whole number from 1 up")
+
+
 def read_only(array: Array) -> Array:
     array.flags.writeable = False
     return array

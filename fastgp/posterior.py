@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fastgp import tables
-from fastgp.arrays import Array, Indices, Mask, evenly_spaced
+from fastgp.arrays import Array, Indices, Mask, evenly_spaced, require_count
 from fastgp.conditionals import Imputation, Moments, leave_one_out
 from fastgp.data import Data, as_known_variance
 from fastgp.gradients import Gradient, mean_gradient, std_gradient
@@ -196,8 +196,7 @@ class Posterior:
         Up to 4096 values (rows times outputs) are drawn exactly, or 512 on over 16,384 training values. Beyond that
         covariances between points are approximate, unless `exact` is true; see docs/posterior-tools.md.
         """
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"count is {count!r}; expected a whole number from 1 up")
+        require_count("count", count)
         points, rng = self._points(X), np.random.default_rng(seed)
         if len(points) == 0:
             return self.data.shaped(np.empty((count, 0, self.data.m)))

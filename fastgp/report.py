@@ -1,5 +1,8 @@
 """How a fit ended."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -10,6 +13,14 @@ class Report:
     evaluations: int  # of the likelihood, over every start and every model tried
     at_bounds: tuple[str, ...] = ()  # paths of parameters
     choices: tuple[str, ...] = ()  # what the fit decided for itself
+
+    @staticmethod
+    def of_parts(
+        reports: Iterable[Report], evaluations: int, at_bounds: tuple[str, ...] = (), choices: tuple[str, ...] = ()
+    ) -> Report:
+        """For a model made of several fits, which has converged only if each has."""
+        worst = min(reports, key=lambda report: report.converged)
+        return Report(worst.converged, worst.reason, evaluations, at_bounds, choices)
 
     def __str__(self) -> str:
         ending = "converged" if self.converged else "did not converge"

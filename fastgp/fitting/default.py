@@ -160,12 +160,10 @@ def _side_by_side(prior: AnyPrior, groups: list[Candidate], data: Data) -> Fitte
 
     choices = [f"an ICM for {named(group)}, by evidence" for group in shared]
     choices += [f"kernels of their own for {', '.join(map(named, alone))}, by evidence"] if alone else []
-    reports = [group.fitted.report for group in groups]
-    worst = min(reports, key=lambda report: report.converged)
     bounded = tuple(
         f"{path} of {', '.join(data.output_names[j] for j in group.outputs)}"
         for group in groups
         for path in group.fitted.report.at_bounds
     )
-    report = Report(worst.converged, worst.reason, 0, bounded, tuple(choices))
+    report = Report.of_parts((group.fitted.report for group in groups), 0, bounded, tuple(choices))
     return Fitted(joint, report, sum(group.fitted.score for group in groups))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import as_points, read_only
+from fastgp.arrays import as_points, read_only, require_count
 from fastgp.data import Data
 from fastgp.inference.kronecker import KroneckerLaplacePlan
 from fastgp.inference.laplace import LaplacePlan
@@ -80,9 +80,8 @@ class Variational(Inference):
             if not len(self.points):
                 raise ValueError("points is empty; expected a count, or at least one inducing point")
         for name in ("batch", "rows") if self.points is None or np.ndim(self.points) else ("batch", "rows", "points"):
-            if not isinstance(value := getattr(self, name), int | np.integer) or value < 1:
-                raise ValueError(f"{name} is {value!r}; expected a whole number from 1 up")
-            self.__dict__[name] = int(value)
+            require_count(name, getattr(self, name))
+            self.__dict__[name] = int(getattr(self, name))
 
     def plan(self, model: Any, data: Data, budget: float) -> VariationalPlan:
         points = self.points

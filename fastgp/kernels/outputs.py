@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
+from fastgp.arrays import Array, require_count
 from fastgp.kernels.base import Combination, Kernel, as_positions, require_input_kernel, resolve_positions
 from fastgp.kernels.inputs import Matern52
 from fastgp.linalg import along, sqdist
@@ -25,11 +25,6 @@ class OutputKernel(Kernel):
 
 def _rows(*values: Any) -> int:
     return max((len(value) for value in values if np.ndim(value)), default=1)
-
-
-def _require_count(name: str, value: Any) -> None:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} is {value!r}; expected a whole number from 1 up")
 
 
 @dataclass(frozen=True)
@@ -81,7 +76,7 @@ class ICM(OutputKernel):
         if self.rank is None and (self.W is not None or self.kappa is not None):
             raise ValueError("W and kappa belong to a low-rank ICM; give rank, or W shaped (m, rank)")
         if self.rank is not None:
-            _require_count("rank", self.rank)
+            require_count("rank", self.rank)
             if self.B is not None:
                 raise ValueError(f"both B and rank={self.rank} were given; give a full B, or rank with W and kappa")
 
@@ -266,7 +261,7 @@ class LatentOutputs(OutputKernel):
         require_input_kernel("LatentOutputs", self.kernel)
         if np.ndim(self.positions) == 2:
             self.__dict__["dimensions"] = self.positions.shape[1]
-        _require_count("dimensions", self.dimensions)
+        require_count("dimensions", self.dimensions)
 
     @property
     def output_count(self) -> int:

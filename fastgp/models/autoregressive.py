@@ -146,8 +146,7 @@ class Autoregressive(Fittable):
             return fit.factorisation or fit.prior.factorise(part)
 
         model.chain(data, fit_stage)
-        worst = min((fit.report for fit in fits), key=lambda report: report.converged)
-        report = Report(worst.converged, worst.reason, options.progress.count)
+        report = Report.of_parts((fit.report for fit in fits), options.progress.count)
         return Fitted(
             model.replace(kernel=None, stages=[fit.prior for fit in fits]), report, sum(f.score for f in fits)
         )

@@ -133,9 +133,8 @@ class OrthogonalMixing(Fittable):
                 break
             model = model.replace(mixing=mixing)
         score = sum(fit.score for fit in fits)
-        worst = min((fit.report for fit in fits), key=lambda report: report.converged)
         chosen = (f"rank {model.rank}, for {EXPLAINED_SHARE:.0%} of the variance",) if self.rank is None else ()
-        return Fitted(model, Report(worst.converged, worst.reason, options.progress.count, (), chosen), score)
+        return Fitted(model, Report.of_parts((fit.report for fit in fits), options.progress.count, (), chosen), score)
 
     def _started(self, data: Data) -> OrthogonalMixing:
         if (self.rank or 0) > data.m:

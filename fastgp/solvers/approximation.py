@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -13,11 +12,6 @@ from fastgp.data import Data
 from fastgp.model import Model
 from fastgp.solvers.pooled import plan_pooled
 from fastgp.solvers.protocol import Factorisation, Plan, Planner, Unsuitable
-
-
-def require_count(name: str, value: Any) -> None:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
-        raise ValueError(f"{name} is {value!r}; expected a whole number from 1 up")
 
 
 def pooled_if_possible(planner: Planner, model: Model, data: Data, budget: float) -> Plan:

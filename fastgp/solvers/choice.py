@@ -71,16 +71,19 @@ def cheapest_exact(model: Model, data: Data, budget: float) -> Plan:
     return min(affordable, key=lambda plan: plan.flops) if affordable else min(plans, key=lambda plan: plan.memory)
 
 
+def _iterative(model: Model, data: Data, budget: float) -> Plan | None:
+    if data.count < (1 - MOST_MISSING) * data.Y.size:
+        return None
+    return next(iter(_suitable([NAMED["conjugate_gradients"].plan], model, data, budget)), None)
+
+
 def structured(model: Model, data: Data, budget: float, most_flops: float) -> Plan | None:
     """An exact plan within the limits or else, for many gaps in a Kronecker structure, an iterative one."""
     plan = cheapest_exact(model, data, budget)
     if plan.flops <= most_flops and plan.memory <= budget:
         return plan
-    if data.count >= (1 - MOST_MISSING) * data.Y.size:
-        for plan in _suitable([NAMED["conjugate_gradients"].plan], model, data, budget):
-            if plan.flops <= EXACT_POSTERIOR and plan.memory <= budget:
-                return plan
-    return None
+    iterative = _iterative(model, data, budget)
+    return iterative if iterative and iterative.flops <= EXACT_POSTERIOR and iterative.memory <= budget else None
 
 
 def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan | None:
@@ -93,18 +96,11 @@ def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -
         for eigen in _suitable([Kronecker("eigen").plan], model, data, budget):
             if eigen.flops < 3 * plan.flops and eigen.memory <= budget:
                 return eigen
-    if (
-        solver == "auto"
-        and plan is not None
-        and plan.exact
-        and plan.flops > SLOW_GAPS
-        and data.m > 1
-        and not data.is_complete
-    ):
+    if solver == "auto" and plan and plan.exact and plan.flops > SLOW_GAPS and data.m > 1 and not data.is_complete:
         # Hundreds of gaps make each exact step dear. The posterior at the end is exact all the same.
-        for iterative in _suitable([NAMED["conjugate_gradients"].plan], model, data, budget):
-            if iterative.flops < plan.flops / 3 and data.count >= (1 - MOST_MISSING) * data.Y.size:
-                return iterative
+        iterative = _iterative(model, data, budget)
+        if iterative and iterative.flops < plan.flops / 3:
+            return iterative
     return plan
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -113,15 +112,11 @@ class GridPlan(KroneckerPlan):
 
     def __init__(self, model: Model, data: Data, axes: list[Axis]) -> None:
         Plan.__init__(self, model, data)
-        self._axes, sizes = axes, [len(axis.points) for axis in axes]
+        self.axes, sizes = axes, [len(axis.points) for axis in axes]
         self.solve_flops = 4.0 * data.Y.size * (sum(sizes) + data.m)
         self.flops = spectral_flops(sizes) + 2 * self.solve_flops + 2e3 * data.Y.size
         self.memory = 40.0 * sum(size**2 for size in sizes) + 250.0 * data.Y.size
         self.doubles_per_point = 2 * sum(sizes) + data.Y.size // sizes[-1]
-
-    @cached_property
-    def axes(self) -> list[Axis]:
-        return self._axes
 
     def systems(self, theta: Array, b: Array, s: Array) -> Shifted:
         return Spectral(Spectrum(self.axes, theta), b, s)
