@@ -42,6 +42,7 @@ def posteriors():
     Y = np.column_stack([3 + f, 6 - 2 * f, 4 + np.cos(2 * X[:, 1])]) + 0.2 * rng.normal(size=(N, 3))
     y, gaps = Y[:, 0], np.where(np.arange(3 * N).reshape(N, 3) % 7 == 5, np.nan, Y)
     yes, grade = y > np.median(y), np.digitize(y, np.quantile(y, [0.33, 0.67]))
+    high = Y.mean(axis=0) < Y
     counts, words = rng.poisson(np.exp(1 + f)), np.array(["low", "middle", "élevé"])[grade]
     lengths = Parameter([1.0, 2.0], bounds=(np.array([0.1, 0.2]), np.inf), prior=priors.LogNormal(1.0, 2.0))
     table = pd.DataFrame(
@@ -109,9 +110,9 @@ def posteriors():
             for name in ("exact", "dense", "kronecker", "grid", "conjugate_gradients", "vecchia", "inducing")
         },
         **{f"named_{name}": fit(yes, solver=name) for name in ("laplace", "ep", "variational")},
-        "named_kronecker_labels": fit(Y > Y.mean(axis=0), kernel=k.SE(), solver="kronecker"),
+        "named_kronecker_labels": fit(high, kernel=k.SE(), solver="kronecker"),
         "solver_laplace": fit(yes, solver=solvers.Laplace()),
-        "solver_laplace_kronecker": fit(Y > Y.mean(axis=0), kernel=k.SE(), solver=solvers.Laplace(kronecker=True)),
+        "solver_laplace_kronecker": fit(high, kernel=k.SE(), solver=solvers.Laplace(kronecker=True)),
         "solver_ep": fit(yes, solver=solvers.ExpectationPropagation()),
         "solver_variational_count": fit(yes, solver=solvers.Variational(20, 10, 100)),
         "solver_variational_points": fit(words, solver=solvers.Variational(X[::2])),
@@ -120,7 +121,7 @@ def posteriors():
         "labels_logit": fit(2 * yes + 5, likelihood=likelihoods.Bernoulli("logit", classes=[7, 5])),
         "labels_three": fit(words),
         "labels_numbers": fit(2.0 * grade, likelihood="categorical", kernel=k.Independent(k.SE()), solver="laplace"),
-        "labels_several": fit(np.where(np.isnan(gaps), np.nan, Y > Y.mean(axis=0)), likelihood="bernoulli"),
+        "labels_several": fit(np.where(np.isnan(gaps), np.nan, high), likelihood="bernoulli"),
         "labels_and_numbers": fit({"size": y, "sick": yes, "side": np.where(Y[:, 2] > 4, "left", "right")}),
         "likelihood_poisson": fit(counts, likelihood="poisson"),
         "likelihood_negative_binomial": fit(counts, likelihood="negative_binomial"),
