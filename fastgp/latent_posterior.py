@@ -18,7 +18,7 @@ from fastgp.likelihoods import Categorical, Gaussian, Likelihood, labels
 from fastgp.likelihoods.classes import Labels
 from fastgp.posterior import Posterior, _check_by
 from fastgp.prior import AnyPrior
-from fastgp.relevance import shuffling_effects
+from fastgp.queries.relevance import shuffling_effects
 from fastgp.solvers.protocol import Factorisation
 
 

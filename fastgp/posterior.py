@@ -10,17 +10,17 @@ import numpy as np
 
 from fastgp import tables
 from fastgp.arrays import Array, Indices, Mask, evenly_spaced, require_count
-from fastgp.conditionals import Imputation, Moments, leave_one_out
 from fastgp.data import Data, as_known_variance
-from fastgp.gradients import Gradient, mean_gradient, std_gradient
 from fastgp.parallel import spread_rows
 from fastgp.prediction import Labels, Prediction, add_to_diagonals
-from fastgp.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
+from fastgp.queries.conditionals import Imputation, Moments, leave_one_out
+from fastgp.queries.gradients import Gradient, mean_gradient, std_gradient
+from fastgp.queries.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
+from fastgp.queries.sampling import joint_covariance, latent_draws, noise_draws
 from fastgp.report import Report
-from fastgp.sampling import joint_covariance, latent_draws, noise_draws
 from fastgp.solvers.protocol import Factorisation
+from fastgp.solvers.updated import Updated, extend
 from fastgp.summary import as_html, summarise
-from fastgp.updates import Updated, extend
 
 if TYPE_CHECKING:
     from fastgp.storage import Place

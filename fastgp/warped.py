@@ -13,9 +13,9 @@ from numpy.polynomial.hermite_e import hermegauss, hermevander
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.gradients import Gradient
 from fastgp.posterior import Posterior
 from fastgp.prediction import Prediction
+from fastgp.queries.gradients import Gradient
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import Warp
 

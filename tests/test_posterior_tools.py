@@ -11,10 +11,10 @@ from scipy import stats
 import fastgp
 from fastgp import GP, Fixed, naive
 from fastgp import kernels as k
-from fastgp.sampling import choice
-from fastgp.sampling.pathwise import pathwise_draws
-from fastgp.sampling.tree import Tree
-from fastgp.updates import Updated
+from fastgp.queries.sampling import choice
+from fastgp.queries.sampling.pathwise import pathwise_draws
+from fastgp.queries.sampling.tree import Tree
+from fastgp.solvers.updated import Updated
 
 
 def on_grid(solver, missing=0.0):

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from fastgp.arrays import Array, Indices
-from fastgp.conditionals import Imputation, leave_one_out
 from fastgp.data import Data
 from fastgp.fitting.search import Fitted
+from fastgp.queries.conditionals import Imputation, leave_one_out
 from fastgp.scales import Spread
 
 MOST_ROWS, TRIAL_FLOPS = 1200, 2e10  # for the trials: rows, and m·n³

@@ -11,7 +11,6 @@ import numpy as np
 
 from fastgp.arrays import Array, blocks
 from fastgp.binding import bind
-from fastgp.conditionals import Moments
 from fastgp.data import Data
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_kernel
@@ -23,7 +22,8 @@ from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.parameters import Component, Self, describe
 from fastgp.posterior import Posterior
 from fastgp.prediction import Prediction, add_to_diagonals
-from fastgp.relevance import shuffling_effects
+from fastgp.queries.conditionals import Moments
+from fastgp.queries.relevance import shuffling_effects
 from fastgp.report import Report
 from fastgp.scales import Spread
 from fastgp.solvers.protocol import Factorisation

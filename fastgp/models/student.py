@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastgp.arrays import Array
-from fastgp.conditionals import Moments, leave_one_out
 from fastgp.posterior import Posterior
 from fastgp.prediction import Prediction
+from fastgp.queries.conditionals import Moments, leave_one_out
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,9 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import distinct_rows
-from fastgp.gradients import characteristic_lengths
 from fastgp.linalg import multiply
-from fastgp.sampling.tree import Tree, root_rows, square_root
+from fastgp.queries.gradients import characteristic_lengths
+from fastgp.queries.sampling.tree import Tree, root_rows, square_root
 from fastgp.solvers.protocol import Factorisation
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from fastgp._native.core import Program
 from fastgp.arrays import Array
 from fastgp.data import distinct_rows
-from fastgp.gradients import characteristic_lengths
 from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
-from fastgp.sampling.pathwise import pathwise_draws
-from fastgp.sampling.sequential import sequential_draws
-from fastgp.sampling.tree import Tree, root_rows
+from fastgp.queries.gradients import characteristic_lengths
+from fastgp.queries.sampling.pathwise import pathwise_draws
+from fastgp.queries.sampling.sequential import sequential_draws
+from fastgp.queries.sampling.tree import Tree, root_rows
 from fastgp.solvers.gaps import Iterative
 from fastgp.solvers.inducing.solver import InducingFactorisation
 from fastgp.solvers.parts import by_part

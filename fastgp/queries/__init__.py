@@ -1,0 +1,1 @@
+"""What is worked out from any factorisation: held-out values, derivatives, relevance and draws."""

@@ -1,6 +1,0 @@
-"""Joint draws from a posterior, at any number of points."""
-
-from fastgp.sampling.choice import joint_covariance, latent_draws
-from fastgp.sampling.pathwise import noise_draws
-
-__all__ = ["joint_covariance", "latent_draws", "noise_draws"]
