@@ -10,12 +10,12 @@ from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
 from fastgp.fitting.latent import factorise_latent, fit_latent
 from fastgp.fitting.search import Fitted, Options
-from fastgp.inference.choice import is_inference
 from fastgp.latent_posterior import LatentPosterior, meet
 from fastgp.posterior import Posterior
 from fastgp.prior import Prior
 from fastgp.report import Report
 from fastgp.solvers.choice import check_solver, choose
+from fastgp.solvers.inference.choice import is_inference
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import as_warp
 

@@ -11,14 +11,14 @@ import numpy as np
 from fastgp import tables
 from fastgp.arrays import Array
 from fastgp.data import Data, as_outputs, prepare
-from fastgp.inference.choice import is_inference
-from fastgp.inference.latent import latent_data, latent_guesses
 from fastgp.latent_prediction import ClassPrediction, LatentPrediction
 from fastgp.likelihoods import Categorical, Gaussian, Likelihood, labels
 from fastgp.likelihoods.classes import Labels
+from fastgp.likelihoods.model import latent_data, latent_guesses
 from fastgp.posterior import Posterior, _check_by
 from fastgp.prior import AnyPrior
 from fastgp.queries.relevance import shuffling_effects
+from fastgp.solvers.inference.choice import is_inference
 from fastgp.solvers.protocol import Factorisation
 
 

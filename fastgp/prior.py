@@ -9,17 +9,17 @@ import numpy as np
 
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data, distinct_rows
-from fastgp.inference.choice import check_inference, is_inference
-from fastgp.inference.latent import LatentModel, latent_guesses, shared_terms
 from fastgp.kernels import ICM, Kernel
 from fastgp.likelihoods import Categorical, Likelihood
 from fastgp.likelihoods.arguments import settled
+from fastgp.likelihoods.model import LatentModel, latent_guesses, shared_terms
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.means import Mean, coefficient_slots, is_shared, ones
 from fastgp.model import Model
 from fastgp.parameters import Component, Parameter, parameter
 from fastgp.program import Layout, Scope
 from fastgp.scales import Guesses, Scales, nested
+from fastgp.solvers.inference.choice import check_inference, is_inference
 
 AnyPrior = TypeVar("AnyPrior", bound="Prior")
 

@@ -10,7 +10,7 @@ from scipy import special
 from fastgp import GP, means, naive, solvers
 from fastgp import kernels as k
 from fastgp import likelihoods as lk
-from fastgp.inference.leave_one_out import HeldSites
+from fastgp.solvers.inference.leave_one_out import HeldSites
 
 KERNEL = k.Matern52([0.9, 1.6], 1.7)
 B = covariance_matrix(np.random.default_rng(0), 3)

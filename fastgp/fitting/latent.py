@@ -16,16 +16,16 @@ from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness
-from fastgp.inference.choice import Variational, choose_inference, method_for
-from fastgp.inference.latent import latent_data
-from fastgp.inference.leave_one_out import leave_one_out
-from fastgp.inference.sites import SitePlan
-from fastgp.inference.variational import VariationalPlan
 from fastgp.kernels import ICM, Kernel, Matern32, Matern52
 from fastgp.kernels.trend import Trend
 from fastgp.likelihoods import Categorical
 from fastgp.likelihoods.classes import Labels
+from fastgp.likelihoods.model import latent_data
 from fastgp.prior import AnyPrior, Prior
+from fastgp.solvers.inference.choice import Variational, choose_inference, method_for
+from fastgp.solvers.inference.leave_one_out import leave_one_out
+from fastgp.solvers.inference.sites import SitePlan
+from fastgp.solvers.inference.variational import VariationalPlan
 from fastgp.solvers.protocol import Factorisation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.

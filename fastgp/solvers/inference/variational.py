@@ -15,15 +15,15 @@ import numpy as np
 from fastgp._native import core
 from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data import Data, distinct_rows
-from fastgp.inference.acceleration import MEMORY, Sweep, settle
-from fastgp.inference.latent import LatentModel, Observations
-from fastgp.inference.sites import Approximation, SitePlan
-from fastgp.inference.softmax import require_independent_classes
-from fastgp.inference.whitened import Belief, Whitened, families
+from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import NotPositiveDefinite, multiply
 from fastgp.prediction import add_to_diagonals
 from fastgp.program import Term
 from fastgp.solvers.inducing.selection import pivots
+from fastgp.solvers.inference.acceleration import MEMORY, Sweep, settle
+from fastgp.solvers.inference.sites import Approximation, SitePlan
+from fastgp.solvers.inference.softmax import require_independent_classes
+from fastgp.solvers.inference.whitened import Belief, Whitened, families
 from fastgp.solvers.protocol import paired_products
 
 KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size

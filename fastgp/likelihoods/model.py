@@ -12,8 +12,8 @@ import numpy as np
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data
 from fastgp.kernels import Kernel
-from fastgp.likelihoods import Categorical, Likelihood
-from fastgp.likelihoods.base import Lowered, Triple
+from fastgp.likelihoods.base import Likelihood, Lowered, Triple
+from fastgp.likelihoods.classes import Categorical
 from fastgp.model import Model
 from fastgp.program import Known, Scope, Term
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.inference.latent import LatentModel, Observations
+from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.prediction import add_to_diagonals
 from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan

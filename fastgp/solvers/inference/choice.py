@@ -10,15 +10,15 @@ import numpy as np
 
 from fastgp.arrays import as_points, read_only, require_count
 from fastgp.data import Data
-from fastgp.inference.kronecker import KroneckerLaplacePlan
-from fastgp.inference.laplace import LaplacePlan
-from fastgp.inference.latent import LatentModel
-from fastgp.inference.propagation import PropagationPlan
-from fastgp.inference.sites import SitePlan
-from fastgp.inference.softmax import SoftmaxPlan
-from fastgp.inference.variational import VariationalPlan
 from fastgp.likelihoods import Bernoulli, Gaussian
+from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg.memory import require_memory
+from fastgp.solvers.inference.kronecker import KroneckerLaplacePlan
+from fastgp.solvers.inference.laplace import LaplacePlan
+from fastgp.solvers.inference.propagation import PropagationPlan
+from fastgp.solvers.inference.sites import SitePlan
+from fastgp.solvers.inference.softmax import SoftmaxPlan
+from fastgp.solvers.inference.variational import VariationalPlan
 from fastgp.solvers.protocol import Solver, Unsuitable
 
 INDUCING_POINTS, MOST_VALUES, FEWEST_POINTS = 512, 768, 32

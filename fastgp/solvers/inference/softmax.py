@@ -12,12 +12,12 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.inference.laplace import AtMode
-from fastgp.inference.latent import LatentModel
-from fastgp.inference.sites import SitePlan
+from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.quadrature import log_softmax
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.prediction import add_to_diagonals
+from fastgp.solvers.inference.laplace import AtMode
+from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.protocol import Unsuitable, paired_products
 
 LEAST_LOG_PROBABILITY = -60.0

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.inference.acceleration import Sweep, settle
-from fastgp.inference.latent import LatentModel
-from fastgp.inference.sites import DenseSitePlan, DenseSites
+from fastgp.likelihoods.model import LatentModel
+from fastgp.solvers.inference.acceleration import Sweep, settle
+from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites
 
 DAMPING = 0.9
 

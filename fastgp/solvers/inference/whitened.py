@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgp._native.core import Program
 from fastgp.arrays import Array
-from fastgp.inference.latent import LatentModel
+from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, multiply
 
 NUGGETS = (1e-8, 1e-6)  # relative noise on the inducing values, which lets points be arbitrarily close

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.arrays import Array
-from fastgp.inference.variational import Batch, Sparse, VariationalPlan
 from fastgp.linalg import multiply
+from fastgp.solvers.inference.variational import Batch, Sparse, VariationalPlan
 from fastgp.solvers.protocol import Evaluation
 
 

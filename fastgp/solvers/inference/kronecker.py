@@ -13,13 +13,13 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.inference.laplace import CellByCell
-from fastgp.inference.latent import LatentModel
-from fastgp.inference.sites import SitePlan
+from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
 from fastgp.linalg.conjugate import conjugate_gradients
 from fastgp.program import span
 from fastgp.solvers.dense import DensePlan
+from fastgp.solvers.inference.laplace import CellByCell
+from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.protocol import Unsuitable, paired_products
 
 PROBES = 16

@@ -11,9 +11,9 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.inference.latent import LatentModel
-from fastgp.inference.sites import DenseSitePlan, DenseSites, OnCells
+from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
+from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites, OnCells
 
 MOST_STEPS, MOST_HALVINGS = 200, 60
 NEAR_MODE = 1e-5  # nats; from here on a gain is too small to check against rounding
