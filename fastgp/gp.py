@@ -5,17 +5,22 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
-from fastgp.data import Data
+import numpy as np
+
+from fastgp import tables
+from fastgp.data import Data, prepare
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
 from fastgp.fitting.latent import factorise_latent, fit_latent
 from fastgp.fitting.search import Fitted, Options
-from fastgp.latent_posterior import LatentPosterior, meet
+from fastgp.latent_posterior import LatentPosterior, refuse_known_variance
+from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
+from fastgp.parameters import Parameter
 from fastgp.posterior import Posterior
 from fastgp.prior import Prior
 from fastgp.report import Report
 from fastgp.solvers.choice import check_solver, choose
-from fastgp.solvers.inference.choice import is_inference
+from fastgp.solvers.inference.choice import check_inference, is_inference
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import as_warp
 
@@ -37,12 +42,42 @@ class GP(Prior, Fittable):
 
     def check(self) -> None:
         super().check()
-        if not self.is_latent and not is_inference(self.solver):
-            check_solver(self.solver)
         self.__dict__["warp"] = as_warp(self.warp)
+        if self.likelihood is not None:
+            self._settle_noise(as_likelihood(self.likelihood), self.arguments()["noise"])
+        if self.is_latent:
+            check_inference(self.solver, self.likelihood)
+            if self.warp is not None:
+                raise ValueError(f"warp needs Gaussian regression, but the likelihood is {self.likelihood!r}")
+        elif not is_inference(self.solver):
+            check_solver(self.solver)
+
+    def _settle_noise(self, likelihood: Any, noise: Any) -> None:
+        """Plain regression keeps its noise, and the name "gaussian". Any other likelihood holds the noise itself."""
+        if type(likelihood) is Gaussian and not is_inference(self.solver):
+            likelihood, noise = "gaussian", likelihood.arguments()["noise"] if noise is None else noise
+        elif isinstance(self.noise, str) or np.ndim(self.noise) > 1:
+            raise ValueError(
+                f"noise that is correlated between outputs needs likelihood='gaussian', not {likelihood!r}"
+            )
+        elif noise is not None:
+            likelihood, noise = likelihood.with_noise(noise), None
+        rules = {name: rule for name, rule in self.own_rules.items() if name != "noise"}
+        if isinstance(noise, Parameter):
+            rules["noise"], noise = noise, noise.value
+        self.__dict__.update(likelihood=likelihood, noise=noise, _rules=rules)
 
     def meet(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
-        return meet(self, X, Y, y_var)
+        """With the likelihood and the classes that Y implies, and its labels as class numbers."""
+        likelihood = self.likelihood or labels.implied(Y) or (Gaussian() if is_inference(self.solver) else None)
+        if not isinstance(likelihood, Likelihood):
+            return super().meet(X, Y, y_var)
+        columns = labels.read("Y", Y)
+        likelihood = labels.with_classes(likelihood, columns, self.likelihood is None)
+        refuse_known_variance(y_var, likelihood)
+        codes = labels.encode("Y", likelihood.per_output(len(columns)), columns)
+        data = prepare(X, codes[:, 0] if labels.is_vector(Y) else codes, None, tables.names_of(Y))
+        return self.replace(likelihood=likelihood), data
 
     def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
         return (LatentPosterior if self.is_latent else Posterior)(self, data, report, factorisation)

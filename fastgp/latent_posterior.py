@@ -10,34 +10,16 @@ import numpy as np
 
 from fastgp import tables
 from fastgp.arrays import Array
-from fastgp.data import Data, as_outputs, prepare
+from fastgp.data import Data, as_outputs
 from fastgp.latent_prediction import ClassPrediction, LatentPrediction
-from fastgp.likelihoods import Categorical, Gaussian, Likelihood, labels
+from fastgp.likelihoods import Likelihood, labels
 from fastgp.likelihoods.classes import Labels
-from fastgp.likelihoods.model import latent_data, latent_guesses
 from fastgp.posterior import Posterior, _check_by
-from fastgp.prior import AnyPrior
 from fastgp.queries.relevance import shuffling_effects
-from fastgp.solvers.inference.choice import is_inference
 from fastgp.solvers.protocol import Factorisation
 
 
-def meet(prior: AnyPrior, X: Any, Y: Any, y_var: Any) -> tuple[AnyPrior, Data]:
-    """The prior with the likelihood and the classes that Y implies, and the data with labels as class numbers."""
-    likelihood = prior.likelihood
-    if likelihood is None:
-        likelihood = labels.implied(Y) or (Gaussian() if is_inference(prior.solver) else None)
-    if not isinstance(likelihood, Likelihood):
-        return prior, prepare(X, Y, y_var)
-    fields = labels.read("Y", Y)
-    likelihood = labels.with_classes(likelihood, fields, prior.likelihood is None)
-    _refuse_known_variance(y_var, likelihood)
-    codes = labels.encode("Y", likelihood.per_output(len(fields)), fields)
-    data = prepare(X, codes[:, 0] if labels.is_vector(Y) else codes, None, tables.names_of(Y))
-    return prior.replace(likelihood=likelihood), data
-
-
-def _refuse_known_variance(y_var: Any, likelihood: Likelihood) -> None:
+def refuse_known_variance(y_var: Any, likelihood: Likelihood) -> None:
     if y_var is not None:
         raise ValueError(f"y_var needs Gaussian regression, but the likelihood is {likelihood!r}; leave it out")
 
@@ -55,7 +37,7 @@ class LatentPosterior(Posterior):
 
     @cached_property
     def _latent_data(self) -> Data:
-        return latent_data(self.gp.likelihood, self.data)
+        return self.gp.likelihood.latent_data(self.data)
 
     @property
     def classes(self) -> Any:
@@ -86,7 +68,7 @@ class LatentPosterior(Posterior):
         return values
 
     def _known_variance(self, y_var: Any, rows: int, needed: Any = True) -> None:
-        _refuse_known_variance(y_var, self.gp.likelihood)
+        refuse_known_variance(y_var, self.gp.likelihood)
 
     def _through_likelihood(self, mean: Array, variance: Array, covariance: Callable[[], Array]) -> LatentPrediction:
         found: Any = self.factorisation
@@ -95,7 +77,7 @@ class LatentPosterior(Posterior):
 
     def _at(self, points: Array) -> LatentPrediction:
         found, points = self.factorisation, points.copy()
-        if isinstance(self.gp.likelihood, Categorical):
+        if self.gp.likelihood.is_joint:
             return ClassPrediction(self.gp.likelihood, found.mean(points), partial(_covariance_of, found, points))
         return self._through_likelihood(*found.moments(points), partial(found.output_covariance, points))
 
@@ -128,10 +110,9 @@ class LatentPosterior(Posterior):
         """Each training value predicted without the sites of its row, or of its cell. NaN where Y is."""
         _check_by(by)
         found: Any = self.factorisation
-        is_categorical = isinstance(self.gp.likelihood, Categorical)
-        mean, covariance = found.cavities("row" if is_categorical else by)
+        mean, covariance = found.cavities("row" if self.gp.likelihood.is_joint else by)
         blank = np.where(self._latent_data.observed.T, 0.0, np.nan)
-        if is_categorical:
+        if self.gp.likelihood.is_joint:
             return self._labelled(ClassPrediction(self.gp.likelihood, mean + blank, covariance.__getitem__))
         variance = np.maximum(np.einsum("bjj->bj", covariance), 0)
         return self._labelled(self._through_likelihood(mean + blank, variance + blank, covariance.copy))
@@ -156,4 +137,4 @@ class LatentPosterior(Posterior):
 
     @cached_property
     def _relevance(self) -> Array:
-        return shuffling_effects(self.factorisation.mean, latent_guesses(self.gp.likelihood, self._latent_data))
+        return shuffling_effects(self.factorisation.mean, self.gp.likelihood.latent_guesses(self._latent_data))

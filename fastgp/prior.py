@@ -10,16 +10,14 @@ import numpy as np
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data, distinct_rows
 from fastgp.kernels import ICM, Kernel
-from fastgp.likelihoods import Categorical, Likelihood
-from fastgp.likelihoods.arguments import settled
-from fastgp.likelihoods.model import LatentModel, latent_guesses, shared_terms
+from fastgp.likelihoods import Likelihood
+from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.means import Mean, coefficient_slots, is_shared, ones
 from fastgp.model import Model
-from fastgp.parameters import Component, Parameter, parameter
-from fastgp.program import Layout, Scope
+from fastgp.parameters import Component, parameter
+from fastgp.program import Known, Layout, Scope, Term
 from fastgp.scales import Guesses, Scales, nested
-from fastgp.solvers.inference.choice import check_inference, is_inference
 
 AnyPrior = TypeVar("AnyPrior", bound="Prior")
 
@@ -48,16 +46,6 @@ class Prior(Component):
             raise ValueError(f"noise is {self.noise!r}; expected a variance, one for each output, a matrix or 'full'")
         if not isinstance(self.max_memory, int | float) or not self.max_memory > 0:
             raise ValueError(f"max_memory is {self.max_memory!r}; expected a number of bytes")
-        if self.likelihood is not None:
-            likelihood, noise = settled(self.likelihood, self.arguments()["noise"], is_inference(self.solver))
-            rules = {name: rule for name, rule in self.own_rules.items() if name != "noise"}
-            self.__dict__.update(likelihood=likelihood, noise=noise, _rules=rules)
-            if isinstance(noise, Parameter):
-                rules["noise"], self.__dict__["noise"] = noise, noise.value
-        if self.is_latent:
-            check_inference(self.solver, self.likelihood)
-            if self.warp is not None:
-                raise ValueError(f"warp needs Gaussian regression, but the likelihood is {self.likelihood!r}")
 
     @property
     def is_latent(self) -> bool:
@@ -69,18 +57,19 @@ class Prior(Component):
 
     def for_outputs(self: AnyPrior, m: int) -> AnyPrior:
         """The prior as it applies to m outputs: with several, an input kernel means ICM(kernel)."""
-        kernel = None if isinstance(self.likelihood, Categorical) else self.kernel  # classes share the kernel
-        return self.replace(kernel=ICM(kernel)) if m > 1 and kernel is not None and not kernel.spans_outputs else self
+        if m == 1 or self.kernel is None or self.kernel.spans_outputs or self.is_latent and self.likelihood.is_joint:
+            return self
+        return self.replace(kernel=ICM(self.kernel))
 
     def lower(self, data: Data) -> tuple[Model, Array]:
         """The model that solvers work on, and its θ."""
         if self.kernel is None:
             raise ValueError("kernel is not set; give one, or call fit to choose it")
-        parameters = self.for_outputs(data.m).parameters
+        prior = self.for_outputs(data.m)
+        parameters = prior.parameters
         scope = Scope(Layout(parameters), data.d, data.m)
-        is_shared_by_classes = isinstance(self.likelihood, Categorical) and not self.kernel.spans_outputs
         own = scope.inside("kernel")
-        terms = shared_terms(self.kernel, own) if is_shared_by_classes else self.kernel.terms(own)
+        terms = self.kernel.terms(own) if data.m == 1 or prior.kernel.spans_outputs else _shared_terms(self.kernel, own)
         if bare := set(range(data.m)).difference(*(term.outputs for term in terms)):
             raise ValueError(f"no term of the kernel covers output {min(bare)}; each output needs at least one")
         if isinstance(self.mean, Mean):
@@ -95,7 +84,7 @@ class Prior(Component):
         return model, theta
 
     def scales(self, data: Data) -> Scales:
-        data = latent_guesses(self.likelihood, data) if self.is_latent else data
+        data = self.likelihood.latent_guesses(data) if self.is_latent else data
         return Scales.of(data, self.mean if self.is_fixed("mean") else None)
 
     def guess(self, scales: Scales) -> Guesses:
@@ -109,6 +98,12 @@ class Prior(Component):
         if isinstance(self.mean, Mean):
             return guesses | nested("mean", self.mean.guess(scales))
         return guesses | {"mean": scales.level(is_shared(self.mean, 0, scales.m))}
+
+
+def _shared_terms(kernel: Kernel, scope: Scope) -> list[Term]:
+    """Independent functions that all have this input kernel."""
+    identity = scope.layout.derive(scope.m**2, Known(np.eye(scope.m)))
+    return [Term(tuple(range(scope.m)), identity, kernel.products(scope))]
 
 
 def _noise_slots(scope: Scope) -> Indices:

@@ -18,9 +18,7 @@ from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness
 from fastgp.kernels import ICM, Kernel, Matern32, Matern52
 from fastgp.kernels.trend import Trend
-from fastgp.likelihoods import Categorical
 from fastgp.likelihoods.classes import Labels
-from fastgp.likelihoods.model import latent_data
 from fastgp.prior import AnyPrior, Prior
 from fastgp.solvers.inference.choice import Variational, choose_inference, method_for
 from fastgp.solvers.inference.leave_one_out import leave_one_out
@@ -98,13 +96,13 @@ def _default_kernel(prior: Prior, data: Data) -> Kernel:
     numeric = [column for column in range(data.d) if column not in data.categorical_columns]
     if _has_labels(prior, data) and numeric:
         kernel += Trend(columns=numeric if data.categorical_columns else None, origin=data.X.mean(axis=0)[numeric])
-    is_low_rank = data.m > MOST_FULL_RANK_OUTPUTS and not isinstance(prior.likelihood, Categorical)
+    is_low_rank = data.m > MOST_FULL_RANK_OUTPUTS and not prior.likelihood.is_joint
     return ICM(kernel, rank=RANK) if is_low_rank else kernel
 
 
 def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """The final factorisation starts afresh, so that a loaded posterior makes the same one."""
-    data, is_default = latent_data(prior.likelihood, data), prior.kernel is None
+    data, is_default = prior.likelihood.latent_data(data), prior.kernel is None
     if is_default:
         prior = bind(prior.replace(kernel=_default_kernel(prior, data)), data)
     is_telling = data.n >= ROWS_PER_INPUT * data.d or not _has_labels(prior, data)
@@ -132,7 +130,7 @@ def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior
 
 
 def factorise_latent(prior: Prior, data: Data) -> Factorisation:
-    data = latent_data(prior.likelihood, data)
+    data = prior.likelihood.latent_data(data)
     model: Any
     model, theta = prior.lower(data)
     return choose_inference(model, data, prior.solver, prior.max_memory).factor(theta)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fastgp.arrays import Array, Mask
+from fastgp.data import Data
 from fastgp.likelihoods.quadrature import LEAST_VARIANCE, focused, hermite, log_softmax
 from fastgp.parameters import Component
 from fastgp.program import Scope
@@ -42,6 +43,7 @@ class Likelihood(Component):
     """p(y | f). A subclass needs only `log_density`. Every method works entry by entry, and broadcasts."""
 
     log_concave: ClassVar[bool] = False  # in f
+    is_joint: ClassVar[bool] = False  # whether several functions, which share an input kernel, explain each value
     scale: float = 1.0  # the distance in f over which the density changes, for numerical derivatives
 
     def log_density(self, y: Array, f: Array) -> Array:
@@ -152,6 +154,21 @@ class Likelihood(Component):
             fits = [np.sum(started.log_density(y, f)) for f in candidates]
         best = int(np.argmax(np.nan_to_num(fits, nan=-np.inf)))
         return candidates[best]
+
+    def latent_guesses(self, data: Data) -> Data:
+        """The data with `latent_guess` in place of Y."""
+        guesses = data.Y.copy()
+        for part, column, seen in zip(self.per_output(data.m), guesses.T, data.observed, strict=True):
+            column[seen] = part.latent_guess(column[seen])
+        return replace(data, Y=guesses)
+
+    def latent_data(self, data: Data) -> Data:
+        """The data with a column of Y for each latent function."""
+        return data
+
+    def with_noise(self, noise: Any) -> Likelihood:
+        """The likelihood holding the noise that was given to the GP."""
+        raise ValueError(f"noise has no meaning for the likelihood {self!r}; leave it unset")
 
     def guess(self, scales: Scales) -> Guesses:
         """How to search for each parameter."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastgp.arrays import Array, blocks
+from fastgp.data import Data
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
 from fastgp.likelihoods.quadrature import LEAST_VARIANCE, log_softmax, logistic_as_probits, normal_lattice, special
 from fastgp.linalg import multiply
@@ -104,8 +105,21 @@ class Categorical(Labels):
 
     classes: Any = None
 
+    is_joint = True
+
+    def latent_data(self, data: Data) -> Data:
+        if data.m > 1:
+            return data
+        indicators = np.where(np.isnan(data.Y), np.nan, np.arange(len(self.classes)) == data.Y)
+        return replace(data, Y=indicators, is_vector=False, named_outputs=None)
+
     def log_density(self, y: Array, f: Array) -> Array:
         return y * log_softmax(f)[0]
+
+    def derivatives(self, y: Array, f: Array) -> Triple:
+        """In each function by itself."""
+        p = np.exp(log_softmax(f)[0])
+        return y - p, p * (p - 1), p * (p - 1) * (1 - 2 * p)
 
     def _at_nodes(self, y: Array, mean: Array, variance: Array, tilt: bool) -> Triple:
         """`expected`, or `tilted`, for independent latent functions."""

@@ -21,6 +21,9 @@ class Noisy(Likelihood):
 
     noise: Any
 
+    def with_noise(self, noise: Any) -> Likelihood:
+        return self.replace(noise=noise)
+
     def peak(self, y: Array) -> tuple[Array, Array | float]:
         return y, np.sqrt(self.noise)
 

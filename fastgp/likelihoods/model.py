@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastgp.arrays import Array, Indices
-from fastgp.data import Data
-from fastgp.kernels import Kernel
 from fastgp.likelihoods.base import Likelihood, Lowered, Triple
-from fastgp.likelihoods.classes import Categorical
 from fastgp.model import Model
 from fastgp.program import Known, Scope, Term
 
@@ -36,8 +33,8 @@ class LatentModel(Model):
         return LatentModel(scope.layout, terms, noise, basis, coefficients, lowered)
 
     @property
-    def is_categorical(self) -> bool:
-        return isinstance(self.likelihoods[0].likelihood, Categorical)
+    def is_joint(self) -> bool:
+        return self.likelihoods[0].likelihood.is_joint
 
     @property
     def is_log_concave(self) -> bool:
@@ -51,37 +48,15 @@ class LatentModel(Model):
         return fixed and sum(len(term.outputs) for term in self.terms) == self.m
 
 
-def shared_terms(kernel: Kernel, scope: Scope) -> list[Term]:
-    """Independent latent functions that all have this input kernel."""
-    identity = scope.layout.derive(scope.m**2, Known(np.eye(scope.m)))
-    return [Term(tuple(range(scope.m)), identity, kernel.products(scope))]
-
-
-def latent_data(likelihood: Any, data: Data) -> Data:
-    """The data with a column for each latent function: classes, if there are three or more, become indicators."""
-    if not isinstance(likelihood, Categorical) or data.m > 1:
-        return data
-    indicators = np.where(np.isnan(data.Y), np.nan, np.arange(len(likelihood.classes)) == data.Y)
-    return replace(data, Y=indicators, is_vector=False, named_outputs=None)
-
-
-def latent_guesses(likelihood: Likelihood, data: Data) -> Data:
-    """The data with rough values of the latent functions in place of Y."""
-    guesses = data.Y.copy()
-    for j, part in enumerate(likelihood.per_output(data.m)):
-        guesses[data.observed[j], j] = part.latent_guess(data.Y[data.observed[j], j])
-    return replace(data, Y=guesses)
-
-
 class Observations:
     """The observed cells of Y (n, m) in stacked order, each under its likelihood at one θ."""
 
     def __init__(self, model: LatentModel, theta: Array, Y: Array) -> None:
         self.seen = ~np.isnan(Y.T)
         self.y, self.size = Y.T[self.seen], len(theta)
-        # The softmax couples a row's cells, so it sees them all at once, with the classes along the first axis.
-        self.shape = (model.m, -1) if model.is_categorical else (-1,)
-        counts = [len(self.y)] if model.is_categorical else self.seen.sum(axis=1).tolist()
+        # A joint likelihood sees all of a row's cells at once, with its functions along the first axis.
+        self.shape = (model.m, -1) if model.is_joint else (-1,)
+        counts = [len(self.y)] if model.is_joint else self.seen.sum(axis=1).tolist()
         self.parts = [
             (part.at(theta), part.slots, slice(end - count, end))
             for part, count, end in zip(model.likelihoods, counts, np.cumsum(counts).tolist(), strict=False)

@@ -44,7 +44,7 @@ class Laplace(Inference):
     def plan(self, model: Any, data: Data, budget: float) -> SitePlan:
         if self.kronecker:
             return KroneckerLaplacePlan(model, data, budget)
-        return SoftmaxPlan(model, data) if model.is_categorical else LaplacePlan(model, data)
+        return SoftmaxPlan(model, data) if model.is_joint else LaplacePlan(model, data)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +52,7 @@ class ExpectationPropagation(Inference):
     """The Gaussian whose marginals match the posterior's, cell by cell."""
 
     def plan(self, model: Any, data: Data, budget: float) -> SitePlan:
-        if model.is_categorical or not model.is_log_concave:
+        if model.is_joint or not model.is_log_concave:
             raise Unsuitable(
                 "solver 'ep' needs log-concave likelihoods of one cell each, so not categorical, student_t or "
                 "your own; use solver='laplace' or 'variational'"
@@ -119,13 +119,18 @@ def check_inference(solver: Any, likelihood: Any) -> None:
 
 
 def method_for(model: LatentModel, data: Data, solver: str | Inference, budget: float) -> Inference:
+    if model.is_joint and not model.is_uncorrelated:
+        raise Unsuitable(
+            "the categorical likelihood needs an input kernel, which all classes share, or Independent(...); "
+            "it cannot correlate the classes' latent functions"
+        )
     if solver not in ("auto", *UNSPARSE):
         return NAMED[solver] if isinstance(solver, str) else solver
     kinds = {type(part.likelihood) for part in model.likelihoods}
     dense = NAMED["ep" if Bernoulli in kinds and kinds <= {Bernoulli, Gaussian} else "laplace"]
     if solver in UNSPARSE:
         return dense
-    if model.is_categorical:
+    if model.is_joint:
         return NAMED["variational"]
     candidates = [(dense, DENSE_FLOPS)]
     if data.m > 1 and data.count <= MOST_KRONECKER_CELLS:

@@ -33,7 +33,7 @@ class KroneckerLaplacePlan(SitePlan):
     name = "kronecker laplace"
 
     def __init__(self, model: LatentModel, data: Data, budget: float) -> None:
-        if model.is_categorical or not model.is_log_concave or not all(term.is_separable for term in model.terms):
+        if model.is_joint or not model.is_log_concave or not all(term.is_separable for term in model.terms):
             raise Unsuitable(
                 "the Kronecker solver needs ICM terms and log-concave likelihoods of one cell each, so not "
                 "categorical, student_t or your own; use solver='laplace' or 'variational'"

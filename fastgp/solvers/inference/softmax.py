@@ -18,24 +18,15 @@ from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.prediction import add_to_diagonals
 from fastgp.solvers.inference.laplace import AtMode
 from fastgp.solvers.inference.sites import SitePlan
-from fastgp.solvers.protocol import Unsuitable, paired_products
+from fastgp.solvers.protocol import paired_products
 
 LEAST_LOG_PROBABILITY = -60.0
-
-
-def require_independent_classes(model: LatentModel) -> None:
-    if not model.is_uncorrelated:
-        raise Unsuitable(
-            "the categorical likelihood needs an input kernel, which all classes share, or Independent(...); "
-            "it cannot correlate the classes' latent functions"
-        )
 
 
 class SoftmaxPlan(SitePlan):
     name = "laplace"
 
     def __init__(self, model: LatentModel, data: Data) -> None:
-        require_independent_classes(model)
         super().__init__(model, data)
         self.flops, self.memory = 7.0 * data.m * data.n**3, 8.0 * (3 * data.m + len(model.terms) + 3) * data.n**2
 

@@ -22,7 +22,6 @@ from fastgp.program import Term
 from fastgp.solvers.inducing.selection import pivots
 from fastgp.solvers.inference.acceleration import MEMORY, Sweep, settle
 from fastgp.solvers.inference.sites import Approximation, SitePlan
-from fastgp.solvers.inference.softmax import require_independent_classes
 from fastgp.solvers.inference.whitened import Belief, Whitened, families
 from fastgp.solvers.protocol import paired_products
 
@@ -40,8 +39,6 @@ class VariationalPlan(SitePlan):
     name = "variational"
 
     def __init__(self, model: LatentModel, data: Data, points: int | Array, batch: int) -> None:
-        if model.is_categorical:
-            require_independent_classes(model)
         super().__init__(model, data)
         self.families = families(model)
         self.Z = None if isinstance(points, int) else points
@@ -149,7 +146,7 @@ class Sparse(Approximation):
         return state
 
     def believe(self, state: Array, centred: bool = True) -> None:
-        (self.site_parameters, *sums), centred = self._views(state), centred and self.model.is_categorical
+        (self.site_parameters, *sums), centred = self._views(state), centred and self.model.is_joint
         self.beliefs = [Belief(total[:, :-1], total[:, -1], centred and len(total) > 1) for total in sums]
 
     def marginals(self, batch: Batch) -> tuple[Array, Array]:
@@ -164,11 +161,8 @@ class Sparse(Approximation):
         data = self.plan.data
         sites, observations = np.zeros(self.shapes[0]), Observations(self.model, self.theta, data.Y)
         f = self.model.prior_mean(self.theta, data.X).T[data.observed]
-        if self.model.is_categorical:
-            slope, W = observations.y - 1 / self.model.m, np.full(len(f), 1 / self.model.m)
-        else:
-            f = observations.start(f)
-            slope, W = observations.derivatives(f)[0], observations.majorant(f)
+        f = observations.start(f)
+        slope, W = observations.derivatives(f)[0], observations.majorant(f)
         sites[:, data.observed] = W, slope + W * f
         return sites if data.repeats is None else sites * data.repeats
 
@@ -219,7 +213,7 @@ class Sparse(Approximation):
 
     def optimised(self) -> Sparse:
         plan = self.plan
-        run = partial(settle, self._sweep, tolerance=plan.tolerance, damping=0.6 if self.model.is_categorical else 1.0)
+        run = partial(settle, self._sweep, tolerance=plan.tolerance, damping=0.6 if self.model.is_joint else 1.0)
         if plan.last is not None:
             state = self.state_of(np.array([np.maximum(plan.last[0], 0), plan.last[1]]))
         else:
