@@ -5,18 +5,24 @@ from __future__ import annotations
 import copy
 import inspect
 import pickle
+import time
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager
 from dataclasses import fields
 from functools import cache, partial
+from itertools import chain
 from typing import Any, Literal, overload
 
 from fastgp.fittable import ConvergenceWarning
 from fastgp.gp import GP, fit
-from fastgp.parallel import Item, Result, stream
+from fastgp.parallel import configured_jobs, stream_past_deaths, without_nesting
 from fastgp.posterior import Posterior
 from fastgp.progress import Progress
+
+# Workers take about 0.3 s to start, so two of them pay only for twice that much work. Small data sets, which can
+# neither take long nor exhaust the memory, are fitted here at first to learn how much there is.
+WORTHWHILE_SECONDS, TRIAL_SECONDS, SMALL_BYTES = 0.6, 0.1, 32_000
 
 
 @overload
@@ -30,7 +36,8 @@ def fit_many(
 def fit_many(datasets: Iterable[Any], n_jobs: int | None = None, on_error: str = "raise", **options: Any) -> list[Any]:
     """`fastgp.fit(X, Y, **options)` for each (X, Y) or (X, Y, y_var), in order and whatever `n_jobs` is.
 
-    n_jobs    how many processes. By default, as an active `joblib.parallel_config` says, or else one for each core.
+    n_jobs    how many processes. By default, as an active `joblib.parallel_config` says, or else one for each core,
+              unless the fits would be over before those had started.
     on_error  "raise" stops at the first failure; "return" leaves its exception in its slot and goes on.
     progress  whether to show a bar that counts fits; by default, on long runs in a terminal or a notebook.
 
@@ -38,11 +45,13 @@ def fit_many(datasets: Iterable[Any], n_jobs: int | None = None, on_error: str =
     """
     if on_error not in ("raise", "return"):
         raise ValueError(f"on_error is {on_error!r}; expected 'raise' or 'return'")
+    if n_jobs is not None and (not hasattr(n_jobs, "__index__") or n_jobs == 0):
+        raise ValueError(f"n_jobs is {n_jobs!r}; expected a number of processes, or -1 for one for each core")
     total = len(datasets) if isinstance(datasets, Sized) else None
     show = options.pop("progress", None)
     check_options(options)
     results: list[Any] = []
-    attempts = attempt_each(partial(fit_packed, options), map(packed, datasets), n_jobs, total, ordered=True)
+    attempts = fit_each(datasets, options, n_jobs, total, ordered=True)
     with Progress(show, "fit_many", "fits", total) as progress, closing(attempts):
         for position, result in attempts:
             if isinstance(result, Exception) and on_error == "raise":
@@ -62,7 +71,38 @@ def check_options(options: dict[str, Any]) -> None:
     GP(**{name: value for name, value in options.items() if name in of_prior})
 
 
-def packed(dataset: Any) -> bytes | Exception:
+def fit_each(
+    datasets: Iterable[Any], options: dict[str, Any], n_jobs: int | None, total: int | None, ordered: bool
+) -> Generator[tuple[int, Posterior | Exception], None, None]:
+    """Each of the `total` data sets' position, with its posterior or the exception that its fit raised."""
+    attempt, n_jobs = partial(_attempt, options), n_jobs or configured_jobs()
+    waiting: Iterator[tuple[int, bytes | Exception]] = enumerate(map(_packed, datasets))
+    # Threads of this process share its settings, so they are also restored here, after the last of them.
+    with _steady():
+        start = time.monotonic()
+        for position, dataset in waiting:
+            if n_jobs == 1 or n_jobs is None and _is_sooner_here(dataset, position, total, start):
+                yield position, without_nesting(attempt, dataset)
+            else:
+                rest = chain([(position, dataset)], waiting)
+                yield from stream_past_deaths(attempt, rest, _worker_count(n_jobs, total), ordered)
+
+
+def _is_sooner_here(dataset: bytes | Exception, done: int, total: int | None, start: float) -> bool:
+    """Whether workers could not repay their start. An unknown total is taken to be twice what is done."""
+    spent, left = time.monotonic() - start, done if total is None else total - done
+    is_small = isinstance(dataset, Exception) or len(dataset) <= SMALL_BYTES
+    return total == 1 or is_small and (spent < TRIAL_SECONDS or spent * left <= WORTHWHILE_SECONDS * done)
+
+
+def _worker_count(n_jobs: int | None, total: int | None) -> int:
+    from joblib import effective_n_jobs
+
+    count = effective_n_jobs(n_jobs or -1)
+    return min(count, total or count)
+
+
+def _packed(dataset: Any) -> bytes | Exception:
     """A snapshot, because a generator may refill its arrays while this data set waits for a worker."""
     if not isinstance(dataset, tuple | list) or len(dataset) not in (2, 3):
         found = f"has {len(dataset)} parts" if isinstance(dataset, tuple | list) else f"is a {type(dataset).__name__}"
@@ -73,12 +113,18 @@ def packed(dataset: Any) -> bytes | Exception:
         return TypeError(f"an item of datasets cannot be sent to a worker ({error}); expected arrays or data frames")
 
 
-def fit_packed(options: dict[str, Any], dataset: bytes | Exception) -> Posterior:
+def _attempt(options: dict[str, Any], dataset: bytes | Exception) -> Posterior | Exception:
     if isinstance(dataset, Exception):
-        raise dataset
+        return dataset
     # Every fit gets the seed as it was given, even if it is a generator that fitting advances.
     own_seed = {"seed": copy.deepcopy(options["seed"])} if "seed" in options else {}
-    posterior = fit(*pickle.loads(dataset), **options | own_seed, progress=False)
+    try:
+        with _steady():
+            posterior = fit(*pickle.loads(dataset), **options | own_seed, progress=False)
+    except Exception as error:
+        # A traceback would keep the failed fit's matrices alive.
+        error.__cause__ = error.__context__ = None
+        return error.with_traceback(None)
     return copy.copy(posterior)  # a copy leaves the factors behind
 
 
@@ -95,64 +141,6 @@ def _warn_if_unconverged(results: list[Any]) -> None:
     if stalled := [position for position, report in enumerate(reports) if report and not report.converged]:
         message = f"{len(stalled)} of {len(results)} fits did not converge, first that of data set {stalled[0]}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-
-
-def attempt_each(
-    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, total: int | None, ordered: bool
-) -> Generator[tuple[int, Result | Exception], None, None]:
-    """Each item's position, with `function` of it or the exception that it raised. No failure loses another item."""
-    from concurrent.futures import BrokenExecutor
-
-    n_jobs = _job_count(n_jobs, total)
-    attempt, remaining = partial(_attempt, function), enumerate(items)
-    unanswered: dict[int, Item] = {}
-
-    def dispatched() -> Iterator[tuple[int, Item]]:
-        for position, item in remaining:
-            unanswered[position] = item
-            yield position, item
-
-    while True:
-        try:
-            # Threads of this process share its settings, so they are also restored here, after the last of them.
-            with _steady(), closing(stream(attempt, dispatched(), n_jobs, ordered)) as results:
-                for position, result in results:
-                    del unanswered[position]
-                    yield position, result
-            return
-        except BrokenExecutor:
-            # Any of the items under way may have killed the worker. Run alone, only the culprit does so again.
-            for position in list(unanswered):
-                try:
-                    (answer,) = stream(attempt, [(position, unanswered.pop(position))], n_jobs)
-                except BrokenExecutor:
-                    answer = (
-                        position,
-                        MemoryError("it killed its worker each time, most likely for lack of memory"),
-                    )
-                yield answer
-
-
-def _job_count(n_jobs: int | None, total: int | None) -> int:
-    from joblib.parallel import get_active_backend
-
-    if n_jobs is not None and (not hasattr(n_jobs, "__index__") or n_jobs == 0):
-        raise ValueError(f"n_jobs is {n_jobs!r}; expected a number of processes, or -1 for one for each core")
-    backend, configured = get_active_backend()
-    default = 1 if backend.nesting_level else -1  # inside another parallel loop the cores are already busy
-    count = backend.effective_n_jobs(n_jobs or configured or default)
-    return count if total is None else max(1, min(count, total))
-
-
-def _attempt(function: Callable[[Item], Result], numbered: tuple[int, Item]) -> tuple[int, Result | Exception]:
-    position, item = numbered
-    try:
-        with _steady():
-            return position, function(item)
-    except Exception as error:
-        # A traceback would keep the failed fit's matrices alive.
-        error.__cause__ = error.__context__ = None
-        return position, error.with_traceback(None)
 
 
 @cache

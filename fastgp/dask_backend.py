@@ -1,38 +1,41 @@
-"""joblib's Dask backend, mended where a failure on the cluster would hang the caller or fall back on it."""
+"""A joblib backend on the caller's Dask client. joblib's own waits for ever once Dask gives up on a task."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor
 from typing import Any
 
-from distributed import KilledWorker
-from joblib._dask import DaskDistributedBackend
+from distributed import Future, KilledWorker
+from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 
-class DaskBackend(DaskDistributedBackend):
-    @staticmethod
-    def like(backend: DaskDistributedBackend) -> DaskBackend:
-        timeout = backend.wait_for_workers_timeout
-        return DaskBackend(client=backend.client, wait_for_workers_timeout=timeout, **backend.submit_kwargs)
+class DaskBackend(AutoBatchingMixin, ParallelBackendBase):
+    supports_retrieve_callback = True
+    default_n_jobs = -1
+
+    def __init__(self, configured: Any) -> None:
+        """`configured` is the backend that `joblib.parallel_config("dask")` made."""
+        super().__init__()
+        self._configured, self.retrieval_context = configured, configured.retrieval_context
+        self._under_way: set[Future] = set()
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         """With one worker, as when the other of two is restarting, joblib would do the work in this process."""
-        return max(2, super().effective_n_jobs(n_jobs))
+        return max(2, self._configured.effective_n_jobs(n_jobs))
 
-    def submit(self, func: Any, callback: Callable[[Any], None]) -> Future[Any]:
-        """joblib waits for the callback, which its backend omits when Dask itself gives up on a task."""
-
-        def report_failure(future: Future[Any]) -> None:
-            if (error := future.exception()) is not None:
-                callback(BrokenExecutor(str(error)) if isinstance(error, KilledWorker) else error)
-
-        future = super().submit(func, callback)
-        future.add_done_callback(report_failure)
+    def submit(self, func: Callable[[], Any], callback: Callable[[Future], None]) -> Future:
+        future = self._configured.client.submit(func, **{"pure": False} | self._configured.submit_kwargs)
+        self._under_way.add(future)
+        future.add_done_callback(callback)
         return future
 
+    def retrieve_result_callback(self, future: Future) -> Any:
+        self._under_way.discard(future)
+        try:
+            return future.result()
+        except KilledWorker as error:
+            raise BrokenExecutor(str(error)) from None
+
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        """Abandoned tasks would otherwise go on running."""
-        abandoned = list(self._results)
-        super().abort_everything(ensure_ready)
-        self.client.cancel(abandoned)
+        self._configured.client.cancel(list(self._under_way))

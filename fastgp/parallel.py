@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import cycle
 from typing import Any, Generic, TypeVar, cast
@@ -22,9 +23,7 @@ LEAST_ROWS = 10_000
 
 def worker_count() -> int:
     """How many pieces `spread` would run at once: 1 outside a `joblib.parallel_config`."""
-    # A caller who has not imported joblib cannot have configured it.
-    joblib = sys.modules.get("joblib")
-    return 1 if joblib is None else joblib.effective_n_jobs(None)
+    return 1 if (joblib := _joblib()) is None else joblib.effective_n_jobs(None)
 
 
 def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -50,32 +49,74 @@ def stream(
 ) -> Generator[Result, None, None]:
     """`function` of each item through joblib, reading the items only a little ahead of the workers."""
     from joblib import Parallel, delayed
-    from joblib.parallel import MultiprocessingBackend
 
-    return_as = "generator" if ordered else "generator_unordered"
-    backend = None
+    backend, return_as = None, "generator" if ordered else "generator_unordered"
     if _dask_client() is not None:
         from fastgp.dask_backend import DaskBackend
 
-        backend = DaskBackend.like(_backend())
-    elif isinstance(_backend(), MultiprocessingBackend):  # it cannot hand results over as they come
+        backend = DaskBackend(_backend())
+    elif not _backend().supports_return_generator:
         return_as = "list"
-    # Items are bound in advance because joblib would scatter a large argument to one Dask worker, and lose it
-    # with that worker. Nor are they memory-mapped, since results may outlive joblib's temporary files.
-    tasks = (delayed(partial(_without_nesting, function, item))() for item in items)
+    tasks = (delayed(without_nesting)(function, item) for item in items)
+    # Nothing is memory-mapped, since results may outlive joblib's temporary files.
     yield from Parallel(n_jobs, backend, return_as=return_as, max_nbytes=None)(tasks)
 
 
-def _without_nesting(function: Callable[[Item], Result], item: Item) -> Result:
-    from joblib import parallel_config
+def stream_past_deaths(
+    function: Callable[[Item], Result], numbered: Iterator[tuple[int, Item]], n_jobs: int, ordered: bool
+) -> Generator[tuple[int, Result | MemoryError], None, None]:
+    """`stream` for items with their positions, in which one that kills its worker loses no other."""
+    from concurrent.futures import BrokenExecutor
 
-    with parallel_config(backend="sequential"):
+    answer, unanswered = partial(_at_position, function), {}
+
+    def dispatched() -> Iterator[tuple[int, Item]]:
+        for position, item in numbered:
+            unanswered[position] = item
+            yield position, item
+
+    while True:
+        try:
+            with closing(stream(answer, dispatched(), n_jobs, ordered)) as results:
+                for position, result in results:
+                    del unanswered[position]
+                    yield position, result
+            return
+        except BrokenExecutor:
+            # Any of the items under way may have killed the worker. Run alone, only the culprit does so again.
+            for position in list(unanswered):
+                try:
+                    yield from list(stream(answer, [(position, unanswered.pop(position))], n_jobs))
+                except BrokenExecutor:
+                    yield position, MemoryError("it killed its worker each time, most likely for lack of memory")
+
+
+def _at_position(function: Callable[[Item], Result], numbered: tuple[int, Item]) -> tuple[int, Result]:
+    return numbered[0], function(numbered[1])
+
+
+def without_nesting(function: Callable[[Item], Result], item: Item) -> Result:
+    """`function(item)`, in which nothing is spread any further."""
+    with nullcontext() if (joblib := _joblib()) is None else joblib.parallel_config(backend="sequential"):
         return function(item)
 
 
+def configured_jobs() -> int | None:
+    """The `n_jobs` that the caller's `joblib.parallel_config` asks for, if any."""
+    if (joblib := _joblib()) is None:
+        return None
+    backend, n_jobs = joblib.parallel.get_active_backend()
+    # Inside another parallel loop the cores are already busy.
+    return n_jobs or (-1 if _dask_client() is not None else 1 if backend.nesting_level else None)
+
+
+def _joblib() -> Any:
+    """None for a caller who has not imported it, and so cannot have configured it."""
+    return sys.modules.get("joblib")
+
+
 def _backend() -> Any:
-    joblib = sys.modules.get("joblib")
-    return None if joblib is None else joblib.parallel.get_active_backend()[0]
+    return None if (joblib := _joblib()) is None else joblib.parallel.get_active_backend()[0]
 
 
 def _dask_client() -> Any:

@@ -33,7 +33,7 @@ class Fatal:
         return os._exit, (1,)
 
 
-@pytest.mark.parametrize(("backend", "n_jobs"), [("loky", 1), ("loky", 2), ("threading", 2)])
+@pytest.mark.parametrize(("backend", "n_jobs"), [("loky", 1), ("loky", 2), ("threading", 2), ("multiprocessing", 2)])
 def test_results_equal_single_fits_in_order(backend, n_jobs):
     datasets = simulate(8)
     expected = [fastgp.fit(X, y) for X, y in datasets]
@@ -121,3 +121,25 @@ def test_the_bar_counts_fits_on_standard_error(capsys):
     shown = capsys.readouterr()
     assert shown.out == ""
     assert "1/3" in shown.err
+
+
+@pytest.mark.parametrize(("rows", "trial", "worthwhile", "sent"), [(30, 60, 0, 0), (30, 0, 0, 3), (1500, 60, 600, 3)])
+def test_by_default_workers_start_only_for_long_or_large_work(monkeypatch, rows, trial, worthwhile, sent):
+    positions = []
+
+    def record(attempt, numbered, *_):
+        positions.extend(position for position, _ in numbered)
+        yield from ()
+
+    monkeypatch.setattr("fastgp.batch.stream_past_deaths", record)
+    monkeypatch.setattr("fastgp.batch.TRIAL_SECONDS", trial)
+    monkeypatch.setattr("fastgp.batch.WORTHWHILE_SECONDS", worthwhile)
+    assert len(fit_many(simulate(3, rows))) == 3 - sent
+    assert positions == list(range(sent))
+
+
+def test_workers_take_over_midway_in_order():
+    datasets = simulate(2) + [(np.zeros((5000, 1)), np.zeros(3))] + simulate(3)
+    results = fit_many(iter(datasets), on_error="return")
+    assert isinstance(results.pop(2), ValueError)
+    assert_same(results, fit_many(simulate(2) + simulate(3), 1))

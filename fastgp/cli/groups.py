@@ -8,13 +8,12 @@ from __future__ import annotations
 import hashlib
 import re
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastgp.batch import attempt_each, fit_packed, packed
+from fastgp.batch import fit_each
 from fastgp.cli import cells
 from fastgp.cli.console import note, reason, report
 from fastgp.cli.models import Index
@@ -31,9 +30,7 @@ def fit_groups(training: Training, folder: Path, as_json: bool) -> int:
     folder.mkdir(exist_ok=True)
     index.save(folder)
     waiting = [group for group, name in files.items() if not (folder / name).exists()]
-    attempts = attempt_each(
-        partial(fit_packed, training.options), (packed(datasets[group]) for group in waiting), None, len(waiting), False
-    )
+    attempts = fit_each(map(datasets.get, waiting), training.options, None, len(waiting), ordered=False)
     fitted, stalled = 0, []
     with Progress(None, "fit", "groups", len(waiting)) as progress, closing(attempts):
         for position, result in attempts:
