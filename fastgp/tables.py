@@ -8,6 +8,7 @@ from __future__ import annotations
 import datetime as dt
 import importlib
 import numbers
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -44,13 +45,15 @@ class Field(NamedTuple):
     def numbers(self) -> Array:
         if self.values.dtype.kind in "mM":
             return (self.values - EPOCH if self.values.dtype.kind == "M" else self.values) / DAY
-        return np.where(self.missing, np.nan, self.values).astype(np.float64, copy=False)
+        filled = np.where(self.missing, np.nan, self.values) if self.missing.any() else self.values
+        return filled.astype(np.float64, copy=False)
 
-    def texts(self) -> list[str]:
-        present = self.values[~self.missing]
+    def present(self) -> list[Any]:
+        """The values that are not missing. `str` of each is its category."""
+        present = self.values[~self.missing] if self.missing.any() else self.values
         if present.dtype.kind in "mM":  # how a time is spelled would otherwise depend on its unit
             present = present.astype(f"{present.dtype.kind}8[us]")
-        return [str(value) for value in present.tolist()]
+        return present.tolist()
 
     @property
     def is_text(self) -> bool:
@@ -93,12 +96,19 @@ def _from_array(argument: str, name: str | None, values: np.ndarray, missing: Ma
             "expected a vector of numbers, text or dates"
         )
     if missing is None:
-        masked, values = np.ma.getmaskarray(values), np.asarray(values)
-        missing = masked | (np.fromiter(map(_is_null, values), bool) if values.dtype.kind == "O" else values != values)
+        masked, values = getattr(values, "mask", False), np.asarray(values)
+        missing = masked | _nulls(values)
     if values.dtype.kind == "O":
         return _from_objects(argument, name, values, missing)
     kinds = {"b": "boolean", "M": "datetime", "m": "duration", "U": "category", "T": "category"}
     return Field(name, values, kinds.get(values.dtype.kind, "number"), missing)
+
+
+def _nulls(values: np.ndarray) -> Mask:
+    if values.dtype.kind != "O":
+        return values != values
+    cells = values.tolist()
+    return np.zeros(len(cells), bool) if set(map(type, cells)) == {str} else np.fromiter(map(_is_null, cells), bool)
 
 
 def _is_null(value: Any) -> bool:
@@ -107,7 +117,7 @@ def _is_null(value: Any) -> bool:
 
 
 def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: Mask) -> Field:
-    present = values[~missing].tolist()
+    present = (values[~missing] if missing.any() else values).tolist()
     types = set(map(type, present))
 
     def only(*allowed: type) -> bool:
@@ -136,7 +146,9 @@ def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: 
 
 def _labels(value: Any, native: Any) -> list[Any] | None:
     if native is not None:
-        return list(native.collect_schema()) if hasattr(native, "collect_schema") else [native.name]
+        if hasattr(native, "collect"):
+            return native.collect_schema().names()
+        return native.columns if hasattr(native, "columns") else [native.name]
     if isinstance(value, Mapping) and not hasattr(value, "nnz"):  # SciPy's DOK matrices are dicts
         return list(value)
     return list(value.dtype.names) if isinstance(value, np.ndarray) and value.dtype.names else None
@@ -185,7 +197,22 @@ def read(argument: str, value: Any, wanted: Sequence[str] | None = None, text: b
     if native is None:
         return _equally_long(argument, [_from_entry(argument, name, value[by_name[name]]) for name in names])
     frame = native.select(*names).collect() if hasattr(native, "collect") else native
-    return [_from_series(argument, name, frame.get_column(by_name[name])) for name in names]
+    fields = _numbers_in_bulk(frame, set(names))
+    return [fields.get(name) or _from_series(argument, name, frame.get_column(by_name[name])) for name in names]
+
+
+def _numbers_in_bulk(frame: Any, names: set[str]) -> dict[str, Field]:
+    """Numeric columns, all those of one type at a time. One by one, each costs as much as 50,000 cells."""
+    alike, fields, labels = defaultdict(list), {}, frame.columns
+    for position, (label, dtype) in enumerate(frame.schema.items()):
+        if str(label) in names and (dtype.is_float() or dtype.is_integer()):
+            alike[dtype].append(position)
+    for dtype, positions in alike.items():
+        block = frame[:, positions].to_numpy().T
+        if block.dtype.kind in ("f" if dtype.is_float() else "iu"):  # or else one column's nulls have changed them all
+            for position, values, missing in zip(positions, block, block != block, strict=True):
+                fields[str(labels[position])] = Field(str(labels[position]), values, "number", missing)
+    return fields
 
 
 def _from_entry(argument: str, name: str, entry: Any) -> Field:
@@ -229,7 +256,7 @@ def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
         Column(
             field.name,
             "number" if field.kind == "boolean" else field.kind,
-            tuple(sorted(set(field.texts()))) if field.is_text or _has_long_codes(field) else (),
+            tuple(sorted({str(value) for value in set(field.present())})) if field.is_text or _has_long_codes(field) else (),
         )
         for field in fields
     )
@@ -242,18 +269,20 @@ def _has_long_codes(field: Field) -> bool:
 
 def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) -> tuple[Array, tuple[Column, ...]]:
     """The fields as (n, d) numbers, and the columns with any new categories added. Missing values are NaN."""
-    points, grown = np.empty((len(fields[0].values), len(columns))), list(columns)
+    points, grown = np.empty((len(columns), len(fields[0].values))), list(columns)
     for position, (field, column) in enumerate(zip(fields, columns, strict=True)):
         # 7 can be matched with "7", but 7.0 would pass for a new category.
         if column.categories and field.values.dtype.kind != "f":
             codes = {category: code for code, category in enumerate(column.categories)}
-            points[:, position] = np.nan
-            points[~field.missing, position] = [codes.setdefault(text, len(codes)) for text in field.texts()]
+            present = field.present()
+            found = {value: codes.setdefault(str(value), len(codes)) for value in dict.fromkeys(present)}
+            points[position] = np.nan
+            points[position, ~field.missing] = np.fromiter(map(found.get, present), np.intp, len(present))
             grown[position] = replace(column, categories=tuple(codes))
         else:
             _require_kind(argument, field, column, position)
-            points[:, position] = field.numbers()
-    return points, tuple(grown)
+            points[position] = field.numbers()
+    return np.ascontiguousarray(points.T), tuple(grown)
 
 
 def _require_kind(argument: str, field: Field, column: Column, position: int) -> None:

@@ -216,3 +216,19 @@ def test_long_integer_categories_stay_apart():
 def test_pandas_na_among_objects_is_missing():
     y = pd.Series([None, *CODES[1:]], dtype="Float64").to_numpy(object)
     assert BY_CODE.condition(CODES, y).data.count == len(CODES) - 1
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_a_column_is_unaffected_by_the_nulls_and_types_of_others(library):
+    pa, pd = pytest.importorskip("pyarrow"), pytest.importorskip("pandas")
+    columns = {"big": [2**60 + 1, 2, 3], "gap": [1, None, 3], "x": [0.1, None, 2.0], "z": [0.3, 0.2, np.nan]}
+    frame = pa.table(columns | {"single": pa.array([0.5, 1.5, None], pa.float32())})
+    if library == "pandas":
+        frame = frame.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.float64(): pd.Float64Dtype()}.get)
+    elif library == "polars":
+        frame = pytest.importorskip("polars").from_arrow(frame)
+    single, z, x, gap, big = fastgp.tables.read("X", frame, ["single", "z", "x", "gap", "big"])
+    assert big.values.tolist() == columns["big"]
+    expected = [[0.5, 1.5, np.nan], [0.3, 0.2, np.nan], [0.1, np.nan, 2], [1, np.nan, 3]]
+    np.testing.assert_array_equal([field.numbers() for field in (single, z, x, gap)], expected)
+    np.testing.assert_array_equal([field.missing for field in (single, z, x, gap)], np.isnan(expected))
