@@ -16,6 +16,7 @@ from fastgp import tables
 from fastgp.arrays import Array, evenly_spaced
 from fastgp.data import Data
 from fastgp.posterior import Posterior
+from fastgp.tables import wide
 
 try:
     import matplotlib.dates
@@ -125,26 +126,22 @@ def _name_ticks(axis: Any, names: Sequence[str]) -> None:
     axis.set_ticks(range(0, len(names), step), names[::step], **LITERAL, **tilt)
 
 
-def _wide(values: Array) -> Array:
-    return values.reshape(len(values), -1)
-
-
-def _has_classes(posterior: Posterior) -> bool:
-    """Whether every output is a label, with the same classes."""
-    return isinstance(getattr(posterior, "classes", None), np.ndarray)
+def _classes(posterior: Posterior) -> list[Any]:
+    """Those that every output has, if all are labels."""
+    classes = getattr(posterior, "classes", None)
+    return classes.tolist() if isinstance(classes, np.ndarray) else []
 
 
 def _curves(posterior: Posterior) -> tuple[Sequence[str], Array]:
     """The name of each thing that is predicted, and its training values. For classes, these are probabilities."""
-    data, classes = posterior.data, getattr(posterior, "classes", None)
-    if isinstance(classes, np.ndarray) and len(classes) > 2:
+    data, classes = posterior.data, _classes(posterior)
+    if len(classes) > 2:
         return [str(label) for label in classes], np.where(np.isnan(data.Y), np.nan, np.arange(len(classes)) == data.Y)
     return data.output_names, data.Y
 
 
 def _title(posterior: Posterior, name: str) -> str:
-    classes = getattr(posterior, "classes", None)
-    if not isinstance(classes, np.ndarray):
+    if not (classes := _classes(posterior)):
         return name
     return f"P({name})" if len(classes) > 2 else f"P({name} = {classes[1]})"
 
@@ -178,8 +175,8 @@ def fit(
     X = np.tile(_typical_row(data, at), (len(steps), 1))
     X[:, along] = steps
     prediction, x = posterior.predict(X), _shown(data, along, steps)
-    centre = _wide(prediction.mean)
-    band = None if _has_classes(posterior) else [_wide(end) for end in prediction.interval(level)]
+    centre = wide(prediction.mean)
+    band = None if _classes(posterior) else [wide(end) for end in prediction.interval(level)]
     axes = _axes(ax, len(chosen), 1, (8, 1.6 + 1.6 * len(chosen)), sharex=True)
     for panel, j in zip(axes, chosen, strict=True):
         seen, is_coded = ~np.isnan(Y[:, j]), along in data.categorical_columns
@@ -227,8 +224,8 @@ def surface(
     X[:, pair] = np.stack(np.meshgrid(*steps), axis=-1).reshape(-1, 2)
     prediction, name = posterior.predict(X), _title(posterior, names[j])
     maps = [
-        (name, _wide(prediction.mean), "viridis"),
-        (f"latent std of {names[j]}", _wide(prediction.latent_std), "magma_r"),
+        (name, wide(prediction.mean), "viridis"),
+        (f"latent std of {names[j]}", wide(prediction.latent_std), "magma_r"),
     ]
     axes, seen = _axes(ax, 1, 2, (10, 4), sharex=True, sharey=True), ~np.isnan(data.Y[:, j % data.m])
     x, y = (_shown(data, position, values) for position, values in zip(pair, steps, strict=True))
@@ -275,14 +272,14 @@ def output_correlation(posterior: Posterior, *, ax: Any = None) -> Any:
 
 def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Any = None) -> Any:
     """Each value against its prediction with its row left out, and the errors against a normal's: two panels."""
-    if _has_classes(posterior):
+    if _classes(posterior):
         raise ValueError(
             "plot.loo shows errors, which classes do not have; score posterior.loo().probabilities instead"
         )
     data = posterior.data
     j, prediction = _position("output", output, data.output_names), posterior.loo()
     seen, name = data.observed[j], data.output_names[j]
-    y, mean, low, high = (_wide(values)[seen, j] for values in (data.Y, prediction.mean, *prediction.interval(level)))
+    y, mean, low, high = (wide(values)[seen, j] for values in (data.Y, prediction.mean, *prediction.interval(level)))
     inside = (low <= y) & (y <= high)
     left, right = axes = _axes(ax, 1, 2, (9, 4.2))
     _dots(left, mean[inside], y[inside], color=LINE, label=f"{inside.mean():.1%} inside the {100 * level:g}% interval")
@@ -293,7 +290,7 @@ def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Any =
     left.legend(frameon=False, loc="upper left")
     # Under a warp it is the transformed values whose errors should be normal.
     normal = getattr(prediction, "unwarped", prediction)
-    errors = (getattr(posterior, "unwarped", posterior).data.Y - _wide(normal.mean)) / _wide(normal.std)
+    errors = (getattr(posterior, "unwarped", posterior).data.Y - wide(normal.mean)) / wide(normal.std)
     ranks = np.linspace(0, len(y) - 1, min(len(y), MOST_DOTS)).round().astype(np.intp)
     expected = np.array([NormalDist().inv_cdf((rank + 0.5) / len(y)) for rank in ranks])
     _dots(right, expected, np.sort(errors[seen, j])[ranks], color=LINE)

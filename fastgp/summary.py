@@ -22,9 +22,11 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _printable(text: str) -> str:
-    """A name with any line breaks and terminal controls spelt out."""
-    return text if text.isprintable() else repr(text)
+def printable(text: str) -> str:
+    """On one line, and with nothing from a file that a terminal would obey."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _names(names: Sequence[str]) -> str:
@@ -56,7 +58,7 @@ def summary_rows(posterior: Posterior) -> list[tuple[str, str]]:
     gp, data, report = posterior.gp, posterior.data, posterior.report
     missing = "" if data.is_complete else f" ({_counted(data.Y.size - data.count, 'cell')} missing)"
     rows = [("data", f"{_counted(data.n, 'row')}, {_counted(data.d, 'input')}, {_counted(data.m, 'output')}{missing}")]
-    inputs, outputs = ([_printable(name) for name in names] for names in (data.input_names, data.output_names))
+    inputs, outputs = ([printable(name) for name in names] for names in (data.input_names, data.output_names))
     if data.columns:
         rows.append(("inputs", _names(list(map(_described, inputs, data.columns)))))
     if data.named_outputs:

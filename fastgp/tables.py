@@ -256,7 +256,7 @@ def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
         Column(
             field.name,
             "number" if field.kind == "boolean" else field.kind,
-            tuple(sorted({str(value) for value in set(field.present())})) if field.is_text or _has_long_codes(field) else (),
+            tuple(sorted(set(map(str, set(field.present()))))) if field.is_text or _has_long_codes(field) else (),
         )
         for field in fields
     )
@@ -303,6 +303,11 @@ def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -
         return as_floats(argument, value)
     table = encode(argument, fields, [Column(None)] * len(fields))[0]
     return table if is_table(value) or np.ndim(value) == 2 else table[:, 0]
+
+
+def wide(values: Array) -> Array:
+    """Values shaped like Y, with a column for each output even if there is one."""
+    return values.reshape(len(values), -1)
 
 
 def library_of(value: Any) -> str | None:

@@ -95,6 +95,7 @@ def test_fit_and_predict_give_what_the_library_gives(run, expected):
 SPELLINGS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "dates with slashes": CLEAN.replace("2024-01-", "2024/01/"),
+    "typeset minus signs": CLEAN.replace(",-", ",\N{MINUS SIGN}"),
     "tabs": CLEAN.replace(",", "\t"),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -151,6 +152,13 @@ def test_a_faulty_table_gives_one_line_that_names_the_cause(run, message):
     error = run(FIT, 1)
     assert message in error and error.count("\n") == 1
     assert os.listdir() == ["t.csv"]
+
+
+@pytest.mark.parametrize("slip", ["North", "north.", "nor th", "ｎｏｒｔｈ", "north\0"])
+def test_categories_that_look_alike_are_reported(run, slip):
+    write("t.csv", with_cell(5, "site", slip))
+    run(FIT)
+    assert f"column 'site' has both 'north' and {slip!r}" in run.shown.err
 
 
 def test_numbers_are_categories_only_on_request(run):

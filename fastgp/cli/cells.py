@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgp.arrays import Array, Indices, Mask
+from fastgp.cli.console import note
 from fastgp.cli.reading import Rows
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
@@ -86,30 +88,35 @@ def _converted(rows: Rows, name: str, text: pa.ChunkedArray, convert: Callable[[
 def numbers(rows: Rows, name: str) -> Array:
     """NaN where missing."""
     column = rows.column(name)
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type):
-        values = column.cast(pa.float64(), safe=False).to_numpy()
-    elif pa.types.is_duration(column.type):  # as text it would be a count of whichever unit it is stored in
+    if pa.types.is_duration(column.type):  # as text it would be a count of whichever unit it is stored in
         raise ValueError(f"{rows.source.path}: column {name!r} holds durations; expected numbers")
-    else:
-        text, mark = _text(rows, name), rows.source.decimal
-        if _matches(text.drop_null()[:1], BOOLEAN) and _matches(text, BOOLEAN) == len(text) - text.null_count:
-            return pc.equal(pc.utf8_lower(text), "true").cast(pa.float64()).to_numpy()  # as a data frame's fit has it
-        if (
-            rows.source.is_decimal_in_doubt
-            and (row := pc.index(pc.match_substring_regex(text, GROUPED), True).as_py()) >= 0
-        ):
-            raise rows.error(row, name, f"the point in {text[row]} may separate thousands; if not, use --decimal .")
-        if mark == ",":  # a point may separate thousands here, so it must not pass
-            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-        other = "," if mark == "." else "."
-        problem = (
-            f"is not a number like 1234{mark}5; correct or empty it, "
-            f"or use --decimal '{other}' or, when fitting, --categorical if one of them applies"
-        )
-        values = _converted(rows, name, text, lambda cells: cells.cast(pa.float64()), problem).to_numpy()
+    is_stored = (
+        pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)
+    )
+    values = (column.cast(pa.float64(), safe=False) if is_stored else _parse_numbers(rows, name)).to_numpy()
     for row in np.flatnonzero(np.isinf(values))[:1]:
         raise rows.error(int(row), name, "the value is infinite; correct or empty it")
     return values
+
+
+def _parse_numbers(rows: Rows, name: str) -> pa.ChunkedArray:
+    column, mark, is_in_doubt = rows.column(name), rows.source.decimal, rows.source.is_decimal_in_doubt
+    if _is_text(column.type) and mark == "." and not is_in_doubt:
+        with suppress(pa.ArrowException):  # most columns need none of the tidying below
+            return column.cast(pa.float64())
+    text = _text(rows, name)
+    if _matches(text.drop_null()[:1], BOOLEAN) and _matches(text, BOOLEAN) == len(text) - text.null_count:
+        return pc.equal(pc.utf8_lower(text), "true").cast(pa.float64())  # as a data frame's fit has it
+    if is_in_doubt and (row := pc.index(pc.match_substring_regex(text, GROUPED), True).as_py()) >= 0:
+        raise rows.error(row, name, f"the point in {text[row]} may separate thousands; if not, use --decimal .")
+    if mark == ",":  # a point may separate thousands here, so it must not pass
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    problem = (
+        f"is not a number like 1234{mark}5; correct or empty it, "
+        f"or use --decimal '{',' if mark == '.' else '.'}' or, when fitting, --categorical if one of them applies"
+    )
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    return _converted(rows, name, text, lambda cells: cells.cast(pa.float64()), problem)
 
 
 def dates(rows: Rows, name: str) -> pa.ChunkedArray:
@@ -153,10 +160,26 @@ def spelling(category: str) -> str:
 
 def categories(rows: Rows, name: str, missing: list[str] = MISSING[:1]) -> Array:
     """Strings, and None where missing. By default only an empty cell is, since NA may be Namibia."""
+    levels, codes = _coded(rows, name, missing)
+    return np.array([*levels, None], object)[codes]
+
+
+def _coded(rows: Rows, name: str, missing: list[str]) -> tuple[list[str], Indices]:
+    """The categories in order of appearance, and each row's position among them, or -1."""
     text = _text(rows, name, missing)
-    distinct = text.drop_null().unique()
-    levels = np.array([*map(spelling, distinct.to_pylist()), None], object)
-    return levels[pc.index_in(text, distinct).fill_null(-1).to_numpy()]
+    distinct, levels = text.drop_null().unique(), dict[str, int]()
+    merged = np.array([*(levels.setdefault(spelling(cell), len(levels)) for cell in distinct.to_pylist()), -1])
+    return list(levels), merged[pc.index_in(text, distinct).fill_null(-1).to_numpy()]
+
+
+def warn_of_lookalikes(rows: Rows, name: str) -> None:
+    """They may be a slip of the keyboard, or distinct like the genotypes Aa and aa, so only the user can merge them."""
+    seen: dict[str, str] = {}
+    for category in _coded(rows, name, MISSING)[0]:
+        bare = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", category))).replace(" ", "")
+        if (first := seen.setdefault(bare.casefold().rstrip("."), category)) != category:
+            note(f"warning: column {name!r} has both {first!r} and {category!r}, which count as different")
+            return
 
 
 def labels(rows: Rows, name: str) -> Array:
@@ -183,10 +206,9 @@ def read_inputs(rows: Rows, kinds: Mapping[str, str], skip_incomplete: bool) -> 
 
 def split(rows: Rows, name: str) -> dict[str, Indices]:
     """The positions of each group's rows. Those whose group is empty are under ""."""
-    groups: dict[str, list[int]] = {}
-    for position, group in enumerate(categories(rows, name).tolist()):
-        groups.setdefault(group or "", []).append(position)
-    return {group: np.array(positions) for group, positions in groups.items()}
+    levels, codes = _coded(rows, name, MISSING[:1])
+    parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes + 1))[:-1])
+    return {group: positions for group, positions in zip(["", *levels], parts, strict=True) if len(positions)}
 
 
 def refuse_totals(rows: Rows) -> None:

@@ -10,10 +10,7 @@ from typing import Any
 
 import numpy as np
 
-
-def printable(text: str) -> str:
-    """On one line, and with nothing from a file that a terminal would obey."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+from fastgp.summary import printable
 
 
 def note(text: str) -> None:

@@ -7,8 +7,8 @@ from argparse import Namespace
 from fastgp.cli import cells
 from fastgp.cli.console import report
 from fastgp.cli.models import Models
-from fastgp.cli.predict import Router
 from fastgp.cli.reading import open_table
+from fastgp.cli.routing import Router
 from fastgp.cli.scores import Scores
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fastgp.cli.console import note, reason, report
-from fastgp.cli.models import check_destination
 from fastgp.cli.scores import Scores
 from fastgp.cli.show import facts_of
 from fastgp.cli.training import read_training
+from fastgp.cli.writing import check_destination
 from fastgp.gp import fit
 
 

@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 
 from fastgp.cli import cells
 from fastgp.cli.console import report
-from fastgp.cli.models import check_destination
-from fastgp.cli.predict import wide
 from fastgp.cli.reading import is_parquet, refuse_other_formats
 from fastgp.cli.training import read_training
-from fastgp.cli.writing import as_text, extended, write_table
+from fastgp.cli.writing import as_text, check_destination, extended, with_nulls, write_table
 from fastgp.gp import fit
+from fastgp.tables import wide
 
 
 def run(given: Namespace) -> int:
@@ -35,15 +34,15 @@ def run(given: Namespace) -> int:
         spread = np.where(np.isnan(values), np.nan, 0.0)
         gaps = np.isnan(values) & used
         values[gaps], spread[gaps] = mean[gaps[used]], std[gaps[used]]
-        filled = pa.array(values, mask=np.isnan(values))
+        filled = with_nulls(values)
         if source.is_text and not is_parquet(given.out):  # known cells keep their spelling
             filled = pc.if_else(gaps, as_text(filled, source.decimal), rows.column(name))
         position = source.position(name)
         table = table.set_column(position, table.column_names[position], filled)
-        deviations.append((f"{name}_std", pa.array(spread, mask=np.isnan(spread))))
+        deviations.append((f"{name}_std", with_nulls(spread)))
         counts[name] = int(gaps.sum())
     table = _described_as_floats(table, [table.column_names[source.position(name)] for name in outputs])
-    write_table(given.out, source, [extended(replace(rows, table=table), deviations)])
+    write_table(given.out, source, iter([extended(replace(rows, table=table), deviations)]))
     text = "Filled cells: " + ", ".join(f"{count:,} of {name}" for name, count in counts.items())
     report(given.json, {"rows": len(rows), "filled": counts}, text)
     return 0

@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +19,7 @@ import pyarrow.compute as pc
 
 from fastgp.arrays import Indices, Mask
 from fastgp.cli.console import note
+from fastgp.tables import listed
 
 DELIMITERS = ",;\t|"
 OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst", ".parquet.gz")
@@ -72,18 +74,25 @@ class Source:
     def batches(self) -> Iterator[Rows]:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [name.strip() for name in self.schema.names]
 
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for position, name in enumerate(self.names):
+            positions[_plain(name)].append(position)
+        return dict(positions)
+
     def position(self, name: str) -> int:
         """Spaces around a name never matter, and its case only where two columns differ in nothing else."""
-        found = [at for at, own in enumerate(self.names) if own == name.strip()]
-        found = found or [at for at, own in enumerate(self.names) if _plain(own) == _plain(name)]
+        alike = self._positions.get(_plain(name), [])
+        found = [at for at in alike if self.names[at] == name.strip()] or alike
         if len(found) > 1:
             raise ValueError(f"{self.path} has {len(found)} columns named {name!r}; rename all but one")
         if not found:
-            shown = ", ".join(repr(own[:40]) for own in self.names[:20]) + (", ..." if len(self.names) > 20 else "")
+            shown = listed([own[:40] for own in self.names], 20)
             raise ValueError(f"{self.path} has no column {name!r}; its header has {shown}")
         return found[0]
 

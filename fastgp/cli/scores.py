@@ -11,9 +11,9 @@ import numpy as np
 from fastgp.arrays import Array
 from fastgp.cli.cells import is_missing, spelling
 from fastgp.cli.console import aligned
-from fastgp.cli.models import Roles, class_name, classes_of
-from fastgp.cli.predict import class_probabilities, wide
+from fastgp.cli.roles import Roles, class_name, class_probabilities, classes_of
 from fastgp.posterior import Posterior
+from fastgp.tables import wide
 
 
 class Scores:

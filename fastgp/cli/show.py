@@ -6,7 +6,8 @@ from argparse import Namespace
 from typing import Any
 
 from fastgp.cli.console import aligned, report
-from fastgp.cli.models import Models, Roles
+from fastgp.cli.models import Models
+from fastgp.cli.roles import Roles
 from fastgp.posterior import Posterior
 
 
@@ -45,14 +46,7 @@ def facts_of(posterior: Posterior) -> dict[str, Any]:
         "kernel": repr(posterior.gp.kernel),
         "parameters": posterior.gp.parameters,
         "relevance": dict(zip(roles.inputs, posterior.relevance(), strict=True)),
-        "output_correlation": _output_correlation(posterior),
+        "output_correlation": posterior.output_correlation() if posterior.gp.has_factorisation else None,
         "solver": posterior.solver,
         "exact": posterior.exact,
     }
-
-
-def _output_correlation(posterior: Posterior) -> Any:
-    try:
-        return posterior.output_correlation()
-    except (TypeError, ValueError):  # some models have none
-        return None

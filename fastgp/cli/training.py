@@ -15,8 +15,8 @@ from fastgp.batch import check_options
 from fastgp.cli import cells
 from fastgp.cli.arguments import KERNELS
 from fastgp.cli.console import note
-from fastgp.cli.models import Roles, class_name
 from fastgp.cli.reading import Rows, open_table
+from fastgp.cli.roles import Roles, class_name
 
 # Fewer rows than this may well each have a category of their own.
 LEAST_IDENTIFIERS = 10
@@ -82,6 +82,9 @@ def read_training(given: Namespace, by: str | None = None) -> Training:
             raise ValueError(f"the output {name!r} holds {kind}s; expected numbers or classes")
         outputs[name] = "label" if kind == "category" else kind
     roles = Roles(inputs, outputs, by and as_in_file(grouping)[0], _classes(rows, outputs, given.likelihood))
+    for name, kind in (inputs | outputs | dict.fromkeys(as_in_file(grouping), "category")).items():
+        if kind in ("category", "label"):
+            cells.warn_of_lookalikes(rows, name)
     return Training(rows, roles, given.variances, given.skip_incomplete, _options(given))
 
 

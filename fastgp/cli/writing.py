@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import gzip
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,12 +14,34 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastgp.arrays import Array
+from fastgp.cli.models import INDEX
 from fastgp.cli.reading import Rows, Source, compression, is_parquet
 from fastgp.files import replacing
 
 # What a spreadsheet would run as a formula. A number is harmless, and so is a lone sign.
 FORMULA = r"(?s)^\s*[=+\-@]."
 NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
+
+
+def check_destination(out: Path, *inputs: Path, is_folder: bool = False) -> None:
+    """Before any work, so that none is wasted."""
+    for path in filter(Path.exists, inputs):
+        if out.exists() and (out.samefile(path) or path.is_dir() and _is_model_in(path, out)):
+            raise ValueError(f"-o {out} would overwrite the input {path}; choose another name")
+    if not out.resolve().parent.is_dir():
+        raise ValueError(f"-o {out} is in a folder that does not exist")
+    if out.exists() and not (out.is_dir() if is_folder else out.is_file()):
+        raise ValueError(f"-o {out} exists and is not a {'folder, which --by writes' if is_folder else 'file'}")
+
+
+def _is_model_in(folder: Path, path: Path) -> bool:
+    path = path.resolve()
+    return path.parent.samefile(folder) and (path.name == INDEX or path.suffix == ".fastgp")
+
+
+def with_nulls(values: Array) -> pa.Array:
+    return pa.array(values, mask=np.isnan(values))
 
 
 def extended(rows: Rows, columns: list[tuple[str, pa.Array]]) -> pa.Table:
@@ -31,22 +54,13 @@ def extended(rows: Rows, columns: list[tuple[str, pa.Array]]) -> pa.Table:
     return pa.table(arrays, rows.table.column_names + names, metadata=rows.table.schema.metadata)
 
 
-def write_table(path: Path, source: Source, tables: Iterable[pa.Table]) -> int:
-    """Writes one or more tables that extend `source`'s columns, and counts their rows."""
-    count = 0
-
-    def counted() -> Iterator[pa.Table]:
-        nonlocal count
-        for table in tables:
-            count += len(table)
-            yield table
-
+def write_table(path: Path, source: Source, tables: Iterator[pa.Table]) -> None:
+    """Writes one or more tables that extend `source`'s columns."""
     with replacing(path) as file, _compressed(file, path) as stream:
         if is_parquet(path):
-            _write_parquet(stream, counted())
+            _write_parquet(stream, tables)
         else:
-            _write_csv(stream, counted(), source, _delimiter(path, source))
-    return count
+            _write_csv(stream, tables, source, _delimiter(path, source))
 
 
 def _compressed(file: BinaryIO, path: Path) -> AbstractContextManager[Any]:
@@ -76,12 +90,11 @@ def _write_csv(stream: Any, tables: Iterator[pa.Table], source: Source, delimite
     copied = len(source.schema) if source.is_text else 0
     if source.has_byte_order_mark:
         stream.write("\ufeff".encode())
-    for index, table in enumerate(tables):
-        for part in (
-            [table] if index else [pa.table([[name] for name in table.column_names], table.column_names), table]
-        ):
-            cells = [*part.columns[:copied], *(as_text(column, source.decimal) for column in part.columns[copied:])]
-            _write_lines(stream, [_quoted(column.combine_chunks(), delimiter) for column in cells], delimiter)
+    first = next(tables)
+    header = pa.table([[name] for name in first.column_names], first.column_names)
+    for table in chain([header, first], tables):
+        cells = [*table.columns[:copied], *(as_text(column, source.decimal) for column in table.columns[copied:])]
+        _write_lines(stream, [_quoted(column.combine_chunks(), delimiter) for column in cells], delimiter)
 
 
 def as_text(column: Any, decimal: str) -> Any:
