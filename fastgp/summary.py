@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import html
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.tables import Column
-
-if TYPE_CHECKING:
-    from fastgp.posterior import Posterior
 
 TITLE = "Gaussian process posterior"
 MOST_SHOWN = 10
@@ -54,7 +51,7 @@ def _correlation(matrix: Array, names: Sequence[str]) -> str:
     return f"from {low:.2f} to {high:.2f}, median {middle:.2f}"
 
 
-def summary_rows(posterior: Posterior) -> list[tuple[str, str]]:
+def summary_rows(posterior: Any) -> list[tuple[str, str]]:
     gp, data, report = posterior.gp, posterior.data, posterior.report
     missing = "" if data.is_complete else f" ({_counted(data.Y.size - data.count, 'cell')} missing)"
     rows = [("data", f"{_counted(data.n, 'row')}, {_counted(data.d, 'input')}, {_counted(data.m, 'output')}{missing}")]
@@ -75,14 +72,14 @@ def summary_rows(posterior: Posterior) -> list[tuple[str, str]]:
     return rows
 
 
-def summarise(posterior: Posterior) -> str:
+def summarise(posterior: Any) -> str:
     rows = summary_rows(posterior)
     indent = max(len(label) for label, _ in rows) + 4
     lines = [f"  {label}".ljust(indent) + text.replace("\n", "\n" + " " * indent) for label, text in rows]
     return "\n".join([TITLE, *lines])
 
 
-def as_html(posterior: Posterior) -> str:
+def as_html(posterior: Any) -> str:
     """The summary as a table in the page's own colours. Inside <pre>, notebooks typeset no formulas."""
     cell = "text-align:left;vertical-align:top;padding:0.25em 1em 0.25em 0"
     plain = "margin:0;padding:0;border:0;background:none;white-space:pre-wrap"
