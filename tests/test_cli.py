@@ -92,6 +92,11 @@ def test_fit_and_predict_give_what_the_library_gives(run, expected):
     np.testing.assert_allclose(found["b_high"].astype(float), prediction.interval(0.9)[1][:, 1], rtol=1e-9)
 
 
+def test_a_fit_without_its_summary_saves_the_same_model(run, expected):
+    assert run(FIT + " --no-summary") == ""
+    assert load("model").log_likelihood == pytest.approx(expected.log_likelihood)
+
+
 SPELLINGS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "dates with slashes": CLEAN.replace("2024-01-", "2024/01/"),

@@ -130,6 +130,7 @@ def build_parser() -> Parser:
     fit.add_argument("table", type=Path, metavar="TRAIN", help=TABLE)
     add_output(fit, "MODEL", "the file to write, or with --by the folder; it will hold the training rows too")
     fit.add_argument("--by", metavar="COLUMN", help="fit a model for each of its values; run again to resume")
+    fit.add_argument("--no-summary", action="store_true", help="skip the summary and scores, which can outlast the fit")
     _add_columns(fit)
     _add_model(fit)
     _add_reading(fit, "leave out")

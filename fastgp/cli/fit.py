@@ -12,6 +12,7 @@ from fastgp.cli.show import facts_of
 from fastgp.cli.training import read_training
 from fastgp.cli.writing import check_destination
 from fastgp.gp import fit
+from fastgp.posterior import Posterior
 
 
 def run(given: Namespace) -> int:
@@ -19,23 +20,25 @@ def run(given: Namespace) -> int:
     if given.out.suffix.lower() in (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx"):
         raise ValueError(f"-o {given.out} is named as a table, but fit writes a model; use a name like model.fastgp")
     training = read_training(given, given.by)
-    if given.by is not None:
-        from fastgp.cli.groups import fit_groups
-
-        with _workers(given):
-            return fit_groups(training, given.out, given.json)
-    _, dataset = training.whole()
     with _workers(given):
-        posterior = fit(*dataset, **training.options)
+        if given.by is not None:
+            from fastgp.cli.groups import fit_groups
+
+            return fit_groups(training, given.out, given.json)
+        posterior = fit(*training.whole()[1], **training.options)
         posterior.save(given.out)
-        scores = Scores(training.roles)
-        try:
-            scores.add_left_out(posterior)
-        except (ValueError, MemoryError) as error:
-            note(f"the model is saved, but has no leave-one-out scores: {reason(error)}")
-        facts = facts_of(posterior) | {"leave_one_out": scores.by_output()}
-        report(given.json, facts, f"{posterior}\n{scores.text('Leave-one-out scores')}".rstrip())
+        if not given.no_summary:
+            _summarise(posterior, Scores(training.roles), given.json)
     return 0
+
+
+def _summarise(posterior: Posterior, scores: Scores, as_json: bool) -> None:
+    try:
+        scores.add_left_out(posterior)
+    except (ValueError, MemoryError) as error:
+        note(f"the model is saved, but has no leave-one-out scores: {reason(error)}")
+    facts = facts_of(posterior) | {"leave_one_out": scores.by_output()}
+    report(as_json, facts, f"{posterior}\n{scores.text('Leave-one-out scores')}".rstrip())
 
 
 @contextmanager

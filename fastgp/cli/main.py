@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import signal
@@ -55,7 +56,9 @@ def _run(given: Namespace) -> int:
         return 0
     if given.command != "show":
         _import_arrow_alone()
-    return importlib.import_module(f"fastgp.cli.{given.command}").run(given)
+    command = importlib.import_module(f"fastgp.cli.{given.command}")
+    gc.freeze()  # searching the libraries for garbage, now and at exit, would take a tenth of a small job's time
+    return command.run(given)
 
 
 def _import_arrow_alone() -> None:
