@@ -8,6 +8,8 @@ from __future__ import annotations
 import datetime as dt
 import importlib
 import numbers
+import re
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +21,7 @@ from fastgp.arrays import Array, Mask, as_floats
 
 KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
 LIBRARIES = ("pandas", "polars", "pyarrow")
+UNPARSED = re.compile(r" *[-+]?\.?\d[-+\d.,/: eETZ]*")
 EPOCH, DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
 
 
@@ -251,15 +254,23 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
 
 
 def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
-    """Sorted, so that the codes depend on neither the order of the rows nor the table's library."""
     return tuple(
-        Column(
-            field.name,
-            "number" if field.kind == "boolean" else field.kind,
-            tuple(sorted(set(map(str, set(field.present()))))) if field.is_text or _has_long_codes(field) else (),
-        )
-        for field in fields
+        Column(field.name, "number" if field.kind == "boolean" else field.kind, _categories(field)) for field in fields
     )
+
+
+def _categories(field: Field) -> tuple[str, ...]:
+    """Sorted, so that the codes depend on neither the order of the rows nor the table's library."""
+    if not (field.is_text or _has_long_codes(field)):
+        return ()
+    found = sorted(set(map(str, set(field.present()))))
+    if field.is_text and sum(map(bool, map(UNPARSED.fullmatch, found))) > max(10, len(field.values) / 2):
+        warnings.warn(
+            f"column {field.name!r} holds numbers or dates as text, such as {found[len(found) // 2]!r}, so each is a "
+            "category unlike all others; convert the column, or leave it out",
+            stacklevel=2,
+        )
+    return tuple(found)
 
 
 def _has_long_codes(field: Field) -> bool:

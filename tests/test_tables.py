@@ -232,3 +232,10 @@ def test_a_column_is_unaffected_by_the_nulls_and_types_of_others(library):
     expected = [[0.5, 1.5, np.nan], [0.3, 0.2, np.nan], [0.1, np.nan, 2], [1, np.nan, 3]]
     np.testing.assert_array_equal([field.numbers() for field in (single, z, x, gap)], expected)
     np.testing.assert_array_equal([field.missing for field in (single, z, x, gap)], np.isnan(expected))
+
+
+@pytest.mark.parametrize("form", ["{}.5", "-{}e-3", "2024-01-{:02d}", "{}/1/2024 12:00"])
+def test_numbers_and_dates_left_as_text_draw_a_warning(form):
+    with pytest.warns(UserWarning, match="column 'x' holds numbers or dates as text"):
+        fastgp.fit({"x": ["?", *map(form.format, range(1, 30))]}, np.arange(30.0))
+    fastgp.fit({"x": [form.format(row % 12 + 1) for row in range(30)]}, np.arange(30.0))
