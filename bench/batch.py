@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,9 @@ from fastgp.arrays import Array
 from fastgp.benchmark import simulate
 
 INPUTS, HELD_OUT, SCORED = 3, 40, 50
+
+# As pip has done for the peers. Otherwise, where Python may not write bytecode, each new process would compile fastgp.
+compileall.compile_dir(Path(fastgp.__file__).parent, quiet=2)
 
 
 def small_problems(count: int) -> tuple[list[tuple[Array, Array]], Any]:
@@ -42,6 +46,7 @@ def stop_workers() -> None:
 
 def with_fastgp(count: int) -> Work:
     datasets, judge = small_problems(count)
+    stop_workers()  # which imports joblib, as the peers have before their clocks start
 
     def run() -> list[fastgp.Posterior]:
         posteriors = fastgp.fit_many(datasets, progress=False)
@@ -91,10 +96,10 @@ def with_sklearn_on_joblib(count: int) -> Work:
 SCRIPT = """
 import sys, joblib, pandas
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-inputs = ["x0", "x1", "x2"]
+inputs = [f"x{column}" for column in range(int(sys.argv[2]))]
 if sys.argv[1] == "fit":
     table = pandas.read_csv("train.csv")
-    kernel = 1.0 * kernels.Matern([1.0] * 3, nu=2.5) + kernels.WhiteKernel(0.1)
+    kernel = 1.0 * kernels.Matern([1.0] * len(inputs), nu=2.5) + kernels.WhiteKernel(0.1)
     joblib.dump(GaussianProcessRegressor(kernel, normalize_y=True).fit(table[inputs], table["y"]), "model")
 else:
     model = joblib.load("model")
@@ -110,14 +115,14 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e6 if sys.platf
 """
 
 
-def on_files(fit: list[str], predict: list[str], train: int, new: int) -> Work:
+def on_files(fit: list[str], predict: list[str], train: int, new: int, inputs: int) -> Work:
     """Times the fit if there are no `new` rows, and otherwise the prediction."""
     import pyarrow as pa
     from pyarrow.csv import write_csv
 
     folder = tempfile.TemporaryDirectory()
-    X, y = simulate(train + new, INPUTS)
-    table = pa.table({**{f"x{column}": X[:, column].round(5) for column in range(INPUTS)}, "y": y.round(5)})
+    X, y = simulate(train + new, inputs)
+    table = pa.table({**{f"x{column}": X[:, column].round(5) for column in range(inputs)}, "y": y.round(5)})
     write_csv(table[:train], Path(folder.name, "train.csv"))
     write_csv(table[train:], Path(folder.name, "new.csv"))
 
@@ -130,13 +135,13 @@ def on_files(fit: list[str], predict: list[str], train: int, new: int) -> Work:
     return Work(lambda: launch(predict if new else fit))
 
 
-def with_command(train: int, new: int) -> Work:
+def with_command(train: int, new: int, inputs: int = INPUTS) -> Work:
     fit, predict = "fit train.csv --outputs y -o model", "predict model new.csv -o out.csv"
-    return on_files(["-m", "fastgp", *fit.split()], ["-m", "fastgp", *predict.split()], train, new)
+    return on_files(["-m", "fastgp", *fit.split()], ["-m", "fastgp", *predict.split()], train, new, inputs)
 
 
-def with_script(train: int, new: int) -> Work:
-    return on_files(["-c", SCRIPT, "fit"], ["-c", SCRIPT, "predict"], train, new)
+def with_script(train: int, new: int, inputs: int = INPUTS) -> Work:
+    return on_files(["-c", SCRIPT, "fit", str(inputs)], ["-c", SCRIPT, "predict", str(inputs)], train, new, inputs)
 
 
 TABLES = [
@@ -147,7 +152,7 @@ TABLES = [
             Case("50 fits", {"count": 50}, quick=True),
             Case("1000 fits", {"count": 1000}, [faster(10, than="scikit-learn")], limit=120),
         ],
-        "Each has 40 to 160 rows and 3 inputs. Times include starting and stopping the worker processes.",
+        "Each has 40 to 160 rows and 3 inputs. Times include starting and stopping any worker processes.",
     ),
     Table(
         "Ten times as many fits",
@@ -172,6 +177,7 @@ TABLES = [
             Case("fit 200 rows", {"train": 200, "new": 0}, quick=True),
             Case("fit 2000 rows", {"train": 2000, "new": 0}),
             Case("predict 200 rows from 200", {"train": 200, "new": 200}, quick=True),
+            Case("predict 20,000 rows of 300 inputs from 100", {"train": 100, "new": 20_000, "inputs": 300}),
             Case("predict 10⁷ rows from 200", {"train": 200, "new": 10**7}, [at_most("peak MB", 500)], limit=180),
         ],
         "From the shell to the finished file, on CSV. fastgp's fit also prints its summary and leave-one-out scores.",

@@ -1,4 +1,4 @@
-"""A step of Bayesian optimisation beside BoTorch, and what the scikit-learn estimators cost over direct calls."""
+"""A step of Bayesian optimisation beside BoTorch, and what estimators and data frames cost over direct calls."""
 
 from typing import Any
 
@@ -102,6 +102,26 @@ def directly(task: str, n: int) -> Work:
     return _calls(task, n, False)
 
 
+def _mean_of_table(numbers: int, texts: int, rows: int, is_encoded: bool) -> Work:
+    import pandas as pd
+
+    X, y = simulate(200 + rows, numbers)
+    table, rng = pd.DataFrame(X).add_prefix("x"), np.random.default_rng(0)
+    for column in range(texts):
+        table[f"c{column}"] = rng.choice(["clay", "loam", "peat", "sand"], len(X))
+    posterior = fastgp.GP(fastgp.kernels.SE(np.sqrt(numbers)), noise=0.1).condition(table[:200], y[:200])
+    new = posterior.data.points("X", table[200:]) if is_encoded else table[200:]
+    return Work(lambda: posterior.mean(new))
+
+
+def from_frame(numbers: int, texts: int, rows: int) -> Work:
+    return _mean_of_table(numbers, texts, rows, False)
+
+
+def from_array(numbers: int, texts: int, rows: int) -> Work:
+    return _mean_of_table(numbers, texts, rows, True)
+
+
 WITHIN_A_TENTH = faster(1 / 1.1)._replace(text="at most 10% slower")
 TASKS = {
     "fit": "fit",
@@ -125,5 +145,14 @@ TABLES = [
             for task, label in TASKS.items()
             for n in (100, 1000)
         ],
+    ),
+    Table(
+        "Data frames",
+        {"pandas": from_frame, "array": from_array},
+        [
+            Case(f"{numbers} numeric and {texts} text columns", {"numbers": numbers, "texts": texts, "rows": 10_000})
+            for numbers, texts in ((3, 0), (500, 0), (3, 5))
+        ],
+        "The mean at 10,000 rows, from 200 training rows. The array holds the same rows, already as numbers.",
     ),
 ]

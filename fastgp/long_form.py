@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgp import tables
-from fastgp.arrays import Array
+from fastgp.arrays import Array, Indices
 from fastgp.data import distinct_rows, prepare
 from fastgp.linalg.memory import require_memory
 
@@ -22,6 +22,13 @@ def _rows(table: Any, rows: np.ndarray) -> Any:
     return nw.from_native(table, eager_only=True, allow_series=True)[rows].to_native()
 
 
+def _numbered(ids: np.ndarray) -> tuple[np.ndarray, Indices]:
+    """The sorted distinct ids, and each one's position among them. `np.unique` would sort them all, text slowly."""
+    each = ids.tolist()
+    positions = {name: position for position, name in enumerate(sorted(set(each)))}
+    return np.array(list(positions), ids.dtype), np.fromiter(map(positions.get, each), np.intp, len(each))
+
+
 def from_long(X: Any, output: Any, value: Any) -> Wide:
     """Records (x, output id, value) as the X and Y that `fit` takes. Ids may be numbers or text.
 
@@ -33,9 +40,9 @@ def from_long(X: Any, output: Any, value: Any) -> Wide:
     points, values = data.X, data.Y[:, 0]
     if ids.shape != values.shape:
         raise ValueError(f"output has shape {ids.shape} but X has {len(points)} rows; expected ({len(points)},)")
-    for row in np.flatnonzero([name is None or name != name for name in ids.tolist()])[:1]:
+    for row in np.flatnonzero(tables.nulls(ids))[:1]:
         raise ValueError(f"output is missing at row {row}; every record needs an id")
-    outputs, column = np.unique(ids, return_inverse=True)
+    outputs, column = _numbered(ids)
     place = distinct_rows(points)[1]
     cell = place * len(outputs) + column
     order = np.argsort(cell, kind="stable")

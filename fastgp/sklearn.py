@@ -139,6 +139,8 @@ class GPRegressor(RegressorMixin, _Estimator):
         mean = self.predict(X)
         true = self.posterior_.data.values("y", y, len(mean))
         weights = np.ones(len(mean)) if sample_weight is None else np.asarray(sample_weight)
+        if not np.isnan(true).any():
+            return float(r2_score(true, mean, sample_weight=weights))
         columns = zip(true.T, mean.reshape(true.shape).T, ~np.isnan(true.T), strict=True)
         scores = [r2_score(a[seen], b[seen], sample_weight=weights[seen]) for a, b, seen in columns if seen.any()]
         return float(np.mean(scores))

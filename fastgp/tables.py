@@ -100,14 +100,14 @@ def _from_array(argument: str, name: str | None, values: np.ndarray, missing: Ma
         )
     if missing is None:
         masked, values = getattr(values, "mask", False), np.asarray(values)
-        missing = masked | _nulls(values)
+        missing = masked | nulls(values)
     if values.dtype.kind == "O":
         return _from_objects(argument, name, values, missing)
     kinds = {"b": "boolean", "M": "datetime", "m": "duration", "U": "category", "T": "category"}
     return Field(name, values, kinds.get(values.dtype.kind, "number"), missing)
 
 
-def _nulls(values: np.ndarray) -> Mask:
+def nulls(values: np.ndarray) -> Mask:
     if values.dtype.kind != "O":
         return values != values
     cells = values.tolist()

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fastgp.benchmark import compare_with_naive
+from fastgp.cli.bench import compare_with_naive
 
 ROOT = Path(__file__).parents[1]
 

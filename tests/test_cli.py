@@ -12,6 +12,7 @@ import pytest
 
 import fastgp
 from fastgp import load
+from fastgp.cli import bench
 from fastgp.cli.main import main
 from fastgp.cli.models import INDEX
 
@@ -279,6 +280,17 @@ def test_show_takes_a_model_without_an_output_correlation(run):
     assert json.loads(run("show model --json"))["output_correlation"] is None
 
 
+def test_show_takes_outputs_that_mix_classes_and_numbers(run):
+    fastgp.fit(X, {"a": A, "high": A > 1}).save("model")
+    assert run("show model") == f"{load('model')}\n"
+    assert "mix classes and numbers" in run("evaluate model", 1)
+
+
+def test_a_misspelt_name_is_looked_for_below_a_title(run):
+    write("t.csv", SPELLINGS["padded title"])
+    assert "its header has 'id', 'site'" in run("fit t.csv --outputs z -o model", 1)
+
+
 def test_rows_between_stray_quotes_are_reported(run, model):
     write("t.csv", with_cell(4, "id", '"open', with_cell(8, "id", '"quoted"')))
     run("predict model t.csv -o out.csv")
@@ -408,7 +420,10 @@ def test_outputs_and_groups_may_differ_in_their_classes(run):
     assert not found["c_probability_north"][SITES != "north"].astype(float).any()
 
 
-@pytest.mark.parametrize("option", ["warp=log", "likelihood=poisson", "likelihood=student_t", "solver=vecchia"])
+@pytest.mark.parametrize(
+    "option",
+    ["warp=log", "likelihood=poisson", "likelihood=negative_binomial", "likelihood=student_t", "solver=vecchia"],
+)
 def test_every_command_takes_every_kind_of_model(run, option):
     counts = np.round(np.exp(A + 2))
     write("t.csv", "x,y\n" + "".join(f"{x},{count}\n" for x, count in zip(X, counts, strict=True)) + "1.0,\n")
@@ -484,7 +499,7 @@ def test_help(capsys, command):
 
 
 def test_bench_prints_the_comparison(run, monkeypatch):
-    monkeypatch.setattr("fastgp.benchmark._pairs", lambda: [fastgp.benchmark._likelihoods(20, 2, 2)])
+    monkeypatch.setattr(bench, "_pairs", lambda: [bench._likelihoods(20, 2, 2)])
     assert "| Likelihood and gradient, n 20" in run("bench")
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fastgp import __version__, kernels
+from fastgp import __version__, kernels, likelihoods
 
 KERNELS = {
     "se": kernels.SE,
@@ -83,8 +83,11 @@ def _add_model(command: Parser) -> None:
     add("--independent", action="store_true", help="the outputs share nothing")
     add("--full-noise", action="store_true", help="learn how noise is correlated between the outputs")
     add("--warp", choices=["log", "boxcox"], help="model a transform of outputs that are positive and skewed")
-    likelihoods = ["gaussian", "bernoulli", "categorical", "poisson", "student_t"]
-    add("--likelihood", choices=likelihoods, help="for measurements, two classes, more classes, counts or outliers")
+    add(
+        "--likelihood",
+        choices=likelihoods.NAMED,
+        help="for measurements, two classes, more classes, counts or outliers",
+    )
     add("--solver", choices=["auto", "exact", "vecchia", "inducing"], help="auto approximates only large tables")
     add("--objective", choices=["evidence", "loo"], help="maximise the marginal or the leave-one-out likelihood")
     add("--restarts", type=WHOLE, metavar="N", help="also try this many random starts")

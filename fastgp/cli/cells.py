@@ -199,7 +199,8 @@ def read_inputs(rows: Rows, kinds: Mapping[str, str], skip_incomplete: bool) -> 
     for name, values in columns.items():
         missing = is_missing(values)
         if missing.any() and not skip_incomplete:
-            raise rows.error(int(missing.argmax()), name, "this input is missing; fill it in, or use --skip-incomplete")
+            remedy = "fill it in, use --skip-incomplete, or fit without this column"
+            raise rows.error(int(missing.argmax()), name, f"this input is missing; {remedy}")
         complete &= ~missing
     return complete, columns if complete.all() else read_columns(rows.take(complete), kinds)
 

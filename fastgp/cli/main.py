@@ -48,13 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(given: Namespace) -> int:
-    if given.command == "bench":
-        from fastgp.benchmark import compare_with_naive
-
-        for line in compare_with_naive():
-            print(line, flush=True)
-        return 0
-    if given.command != "show":
+    if "table" in given:
         _import_arrow_alone()
     command = importlib.import_module(f"fastgp.cli.{given.command}")
     gc.freeze()  # searching the libraries for garbage, now and at exit, would take a tenth of a small job's time

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 from fastgp.cli.roles import Roles
@@ -45,7 +46,10 @@ class Models:
         self.index = Index.load(path) if path.is_dir() else None
         self._loaded: dict[str | None, Posterior] = {} if self.index else {None: load(path)}
         self._bytes = 0
-        self.roles = self.index.roles if self.index else Roles.of(self[None])
+
+    @cached_property
+    def roles(self) -> Roles:
+        return self.index.roles if self.index else Roles.of(self[None])
 
     @property
     def groups(self) -> list[str | None]:

@@ -278,7 +278,9 @@ def _find_header(head: list[str], wanted: Sequence[str]) -> tuple[str, int, list
         records = [(reader.line_num, record) for record in reader if record]
         ((usual_width, _),) = Counter(len(record) for _, record in records).most_common(1)
         for line, record in records:
-            merit = (len(names.intersection(map(_plain, record))), len(record) == usual_width, len(record), -line)
+            is_title = sum(map(bool, record)) < 2  # a spreadsheet pads one to the table's width
+            matches = len(names.intersection(map(_plain, record)))
+            merit = (matches, len(record) == usual_width, not is_title, len(record), -line)
             candidates.append((merit, (delimiter, line, record)))
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
