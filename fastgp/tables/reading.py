@@ -1,40 +1,19 @@
-"""Tables at the door: columns of text, dates and numbers become float64, and a `Column` remembers how.
-
-Data frames of any library are read through narwhals, which is imported only when one may have come.
-"""
+"""A table's columns as NumPy vectors, each with its kind and its gaps."""
 
 from __future__ import annotations
 
 import datetime as dt
-import importlib
 import numbers
-import re
-import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgp.arrays import Array, Mask, as_floats
+from fastgp.arrays import Array, Mask
+from fastgp.tables.frames import as_name, as_narwhals, listed, raw_labels
 
-KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
-LIBRARIES = ("pandas", "polars", "pyarrow")
-UNPARSED = re.compile(r" *[-+]?\.?\d[-+\d.,/: eETZ]*")
 EPOCH, DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
-
-
-@dataclass(frozen=True)
-class Column:
-    """How one input became numbers. Times are in days, and dates count them from 1970-01-01 UTC.
-
-    A category's code is its position in `categories`. Categories that are numbers are their own codes.
-    """
-
-    name: str | None
-    kind: str = "number"
-    categories: tuple[str, ...] = ()
 
 
 class Field(NamedTuple):
@@ -42,7 +21,7 @@ class Field(NamedTuple):
 
     name: str | None
     values: np.ndarray
-    kind: str  # one of KINDS, or "boolean"
+    kind: str  # one of `encoding.KINDS`, or "boolean"
     missing: Mask
 
     def numbers(self) -> Array:
@@ -61,23 +40,6 @@ class Field(NamedTuple):
     @property
     def is_text(self) -> bool:
         return self.kind == "category" and self.values.dtype.kind not in "fiub"
-
-
-def _native(value: Any) -> Any:
-    """A narwhals frame or series, or None if `value` belongs to no table library."""
-    if value is None or isinstance(value, np.ndarray | list | tuple | range | dict | numbers.Number):
-        return None
-    import narwhals as nw
-
-    pandas = nw.dependencies.get_pandas()
-    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
-        value = pandas.Series(value)
-    found = nw.from_native(value, pass_through=True, allow_series=True)
-    return found if isinstance(found, nw.DataFrame | nw.LazyFrame | nw.Series) else None
-
-
-def _name(label: Any) -> str | None:
-    return None if label is None or label == "" else str(label)
 
 
 def _from_series(argument: str, name: str | None, series: Any) -> Field:
@@ -147,34 +109,6 @@ def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: 
     raise TypeError(f"{argument} has {held}{where}; expected a column of only numbers, only text or only dates")
 
 
-def _labels(value: Any, native: Any) -> list[Any] | None:
-    if native is not None:
-        if hasattr(native, "collect"):
-            return native.collect_schema().names()
-        return native.columns if hasattr(native, "columns") else [native.name]
-    if isinstance(value, Mapping) and not hasattr(value, "nnz"):  # SciPy's DOK matrices are dicts
-        return list(value)
-    return list(value.dtype.names) if isinstance(value, np.ndarray) and value.dtype.names else None
-
-
-def labels_of(value: Any) -> list[Any] | None:
-    return _labels(value, _native(value))
-
-
-def is_table(value: Any) -> bool:
-    """Whether `value` is a data frame, a mapping of columns or a record array. A series is not."""
-    native = _native(value)
-    return _labels(value, None) is not None if native is None else hasattr(native, "collect_schema")
-
-
-def names_of(value: Any) -> tuple[str, ...] | None:
-    """The names of a table's columns, if it is one and they have any."""
-    if type(value) is np.ndarray and value.dtype.names is None:
-        return None
-    names = [_name(label) for label in labels_of(value) or [None]]
-    return None if names == [None] else tuple(name or "" for name in names)
-
-
 def read(argument: str, value: Any, wanted: Sequence[str] | None = None, text: bool = False) -> list[Field] | None:
     """A table's columns, or only those `wanted`, in that order. None for a plain array of numbers.
 
@@ -182,12 +116,12 @@ def read(argument: str, value: Any, wanted: Sequence[str] | None = None, text: b
     """
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return None
-    native = _native(value)
-    labels = _labels(value, native)
+    native = as_narwhals(value)
+    labels = raw_labels(value, native)
     if labels is None:
         return _read_unnamed(argument, value, text)
     is_series = native is not None and not hasattr(native, "collect_schema")
-    if is_series and _name(labels[0]) is None:
+    if is_series and as_name(labels[0]) is None:
         return [_from_series(argument, None, native)]
     by_name = {str(label): label for label in labels}
     if len(by_name) < len(labels) or not labels:
@@ -219,7 +153,7 @@ def _numbers_in_bulk(frame: Any, names: set[str]) -> dict[str, Field]:
 
 
 def _from_entry(argument: str, name: str, entry: Any) -> Field:
-    if (series := _native(entry)) is not None:
+    if (series := as_narwhals(entry)) is not None:
         return _from_series(argument, name, series)
     values = np.atleast_1d(entry)
     # NumPy would turn a list's numbers and NaNs into text if there is any text beside them.
@@ -247,94 +181,3 @@ def _read_unnamed(argument: str, value: Any, text: bool) -> list[Field] | None:
     if array.dtype.kind not in "OMm" or array.ndim not in (1, 2) or array.size == 0:
         return None
     return [_from_array(argument, None, column) for column in array.reshape(len(array), -1).T]
-
-
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
-    return tuple(
-        Column(field.name, "number" if field.kind == "boolean" else field.kind, _categories(field)) for field in fields
-    )
-
-
-def _categories(field: Field) -> tuple[str, ...]:
-    """Sorted, so that the codes depend on neither the order of the rows nor the table's library."""
-    if not (field.is_text or _has_long_codes(field)):
-        return ()
-    found = sorted(set(map(str, set(field.present()))))
-    if field.is_text and sum(map(bool, map(UNPARSED.fullmatch, found))) > max(10, len(field.values) / 2):
-        warnings.warn(
-            f"column {field.name!r} holds numbers or dates as text, such as {found[len(found) // 2]!r}, so each is a "
-            "category unlike all others; convert the column, or leave it out",
-            stacklevel=2,
-        )
-    return tuple(found)
-
-
-def _has_long_codes(field: Field) -> bool:
-    """Whether its categories are integers that float64 would merge."""
-    return field.kind == "category" and field.values.dtype.kind in "iu" and any(abs(field.numbers()) >= 2**53)
-
-
-def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) -> tuple[Array, tuple[Column, ...]]:
-    """The fields as (n, d) numbers, and the columns with any new categories added. Missing values are NaN."""
-    points, grown = np.empty((len(columns), len(fields[0].values))), list(columns)
-    for position, (field, column) in enumerate(zip(fields, columns, strict=True)):
-        # 7 can be matched with "7", but 7.0 would pass for a new category.
-        if column.categories and field.values.dtype.kind != "f":
-            codes = {category: code for code, category in enumerate(column.categories)}
-            present = field.present()
-            found = {value: codes.setdefault(str(value), len(codes)) for value in dict.fromkeys(present)}
-            points[position] = np.nan
-            points[position, ~field.missing] = np.fromiter(map(found.get, present), np.intp, len(present))
-            grown[position] = replace(column, categories=tuple(codes))
-        else:
-            _require_kind(argument, field, column, position)
-            points[position] = field.numbers()
-    return np.ascontiguousarray(points.T), tuple(grown)
-
-
-def _require_kind(argument: str, field: Field, column: Column, position: int) -> None:
-    def plain(kind: str) -> str:
-        return "number" if kind in ("boolean", "category") else kind
-
-    found = "text" if field.is_text else plain(field.kind)
-    expected = "text" if column.categories else plain(column.kind)
-    if found != expected and not field.missing.all():
-        name = position if field.name is None else field.name
-        raise TypeError(f"{argument} has {found} values in column {name!r}; expected {expected} values")
-
-
-def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -> Array:
-    """An array or a table of numbers as float64, with NaN for nulls. A series gives a vector."""
-    fields = read(argument, value, wanted)
-    if fields is None:
-        return as_floats(argument, value)
-    table = encode(argument, fields, [Column(None)] * len(fields))[0]
-    return table if is_table(value) or np.ndim(value) == 2 else table[:, 0]
-
-
-def wide(values: Array) -> Array:
-    """Values shaped like Y, with a column for each output even if there is one."""
-    return values.reshape(len(values), -1)
-
-
-def library_of(value: Any) -> str | None:
-    """The name of the library whose table this is."""
-    native = _native(value)
-    name = None if native is None else native.implementation.value
-    return name if name in LIBRARIES else None
-
-
-def index_of(value: Any) -> Any:
-    """A pandas table's row labels."""
-    return getattr(value, "index", value) if type(value).__module__.startswith("pandas") else None
-
-
-def to_frame(columns: Mapping[str, np.ndarray], library: str, index: Any = None) -> Any:
-    import narwhals as nw
-
-    frame = nw.from_dict(columns, backend=importlib.import_module(library)).to_native()
-    return frame.set_axis(index) if index is not None and library == "pandas" else frame

@@ -1,0 +1,26 @@
+"""Tables at the door: data frames, mappings of columns and record arrays become arrays of numbers."""
+
+from fastgp.tables.encoding import KINDS, Column, as_numbers, describe_columns, encode, wide
+from fastgp.tables.frames import LIBRARIES, index_of, is_table, labels_of, library_of, listed, names_of, to_frame
+from fastgp.tables.reading import EPOCH, Field, nulls, read
+
+__all__ = [
+    "EPOCH",
+    "KINDS",
+    "LIBRARIES",
+    "Column",
+    "Field",
+    "as_numbers",
+    "describe_columns",
+    "encode",
+    "index_of",
+    "is_table",
+    "labels_of",
+    "library_of",
+    "listed",
+    "names_of",
+    "nulls",
+    "read",
+    "to_frame",
+    "wide",
+]

@@ -1,0 +1,98 @@
+"""Columns of text, dates and numbers become float64, and a `Column` remembers how."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastgp.arrays import Array, as_floats
+from fastgp.tables.frames import is_table
+from fastgp.tables.reading import Field, read
+
+KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
+UNPARSED = re.compile(r" *[-+]?\.?\d[-+\d.,/: eETZ]*")
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one input became numbers. Times are in days, and dates count them from 1970-01-01 UTC.
+
+    A category's code is its position in `categories`. Categories that are numbers are their own codes.
+    """
+
+    name: str | None
+    kind: str = "number"
+    categories: tuple[str, ...] = ()
+
+
+def describe_columns(fields: Sequence[Field]) -> tuple[Column, ...]:
+    return tuple(
+        Column(field.name, "number" if field.kind == "boolean" else field.kind, _categories(field)) for field in fields
+    )
+
+
+def _categories(field: Field) -> tuple[str, ...]:
+    """Sorted, so that the codes depend on neither the order of the rows nor the table's library."""
+    if not (field.is_text or _has_long_codes(field)):
+        return ()
+    found = sorted(set(map(str, set(field.present()))))
+    if field.is_text and sum(map(bool, map(UNPARSED.fullmatch, found))) > max(10, len(field.values) / 2):
+        warnings.warn(
+            f"column {field.name!r} holds numbers or dates as text, such as {found[len(found) // 2]!r}, so each is a "
+            "category unlike all others; convert the column, or leave it out",
+            stacklevel=2,
+        )
+    return tuple(found)
+
+
+def _has_long_codes(field: Field) -> bool:
+    """Whether its categories are integers that float64 would merge."""
+    return field.kind == "category" and field.values.dtype.kind in "iu" and any(abs(field.numbers()) >= 2**53)
+
+
+def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) -> tuple[Array, tuple[Column, ...]]:
+    """The fields as (n, d) numbers, and the columns with any new categories added. Missing values are NaN."""
+    points, grown = np.empty((len(columns), len(fields[0].values))), list(columns)
+    for position, (field, column) in enumerate(zip(fields, columns, strict=True)):
+        # 7 can be matched with "7", but 7.0 would pass for a new category.
+        if column.categories and field.values.dtype.kind != "f":
+            codes = {category: code for code, category in enumerate(column.categories)}
+            present = field.present()
+            found = {value: codes.setdefault(str(value), len(codes)) for value in dict.fromkeys(present)}
+            points[position] = np.nan
+            points[position, ~field.missing] = np.fromiter(map(found.get, present), np.intp, len(present))
+            grown[position] = replace(column, categories=tuple(codes))
+        else:
+            _require_kind(argument, field, column, position)
+            points[position] = field.numbers()
+    return np.ascontiguousarray(points.T), tuple(grown)
+
+
+def _require_kind(argument: str, field: Field, column: Column, position: int) -> None:
+    def plain(kind: str) -> str:
+        return "number" if kind in ("boolean", "category") else kind
+
+    found = "text" if field.is_text else plain(field.kind)
+    expected = "text" if column.categories else plain(column.kind)
+    if found != expected and not field.missing.all():
+        name = position if field.name is None else field.name
+        raise TypeError(f"{argument} has {found} values in column {name!r}; expected {expected} values")
+
+
+def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -> Array:
+    """An array or a table of numbers as float64, with NaN for nulls. A series gives a vector."""
+    fields = read(argument, value, wanted)
+    if fields is None:
+        return as_floats(argument, value)
+    table = encode(argument, fields, [Column(None)] * len(fields))[0]
+    return table if is_table(value) or np.ndim(value) == 2 else table[:, 0]
+
+
+def wide(values: Array) -> Array:
+    """Values shaped like Y, with a column for each output even if there is one."""
+    return values.reshape(len(values), -1)
