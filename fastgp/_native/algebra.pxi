@@ -91,6 +91,19 @@ def blend(cnp.ndarray source, cnp.ndarray target, double scale=1, bint accumulat
     checked(status)
 
 
+def softmax(cnp.ndarray means, cnp.ndarray roots, cnp.ndarray labels, cnp.ndarray nodes, bint tilt):
+    cdef Matrix f = as_matrix(means), root = as_matrix(roots), y = as_matrix(labels), z = as_matrix(nodes)
+    require(f.rows == root.rows == y.rows and f.columns == y.columns == z.rows, "classes that do not match")
+    require(root.columns in (f.columns, f.columns * f.columns) and z.columns % 8 == 0, "odd roots or nodes")
+    out = np.empty((f.rows, 2 * f.columns + 1))
+    cdef Matrix result = as_matrix(out)
+    cdef int status, threads = threads_for((60. * f.columns + 2 * root.columns) * f.rows * z.columns)
+    with nogil:
+        status = loops.softmax(f, root, y, z, tilt, result, threads)
+    checked(status)
+    return out[:, -1], out[:, :f.columns], out[:, f.columns:-1]
+
+
 def distances(cnp.ndarray X, cnp.ndarray Z, cnp.ndarray scales):
     cdef Matrix x = as_matrix(X), z = as_matrix(Z)
     require(x.columns == z.columns and x.rows > 0 and z.rows > 0, "points of different widths, or none")

@@ -42,6 +42,13 @@ def solve(lower: Array, vectors: Array, forward: bool, backward: bool, norms: Ar
 def blend(source: Array, target: Array, scale: float = 1, accumulate: bool = False, inner: Array | None = None) -> None:
     """target (+)= scale · source on upper triangles; or write n parts of Σ source ∘ target to `inner`."""
 
+def softmax(means: Array, roots: Array, labels: Array, nodes: Array, tilt: bool) -> tuple[Array, Array, Array]:
+    """E log p, or with `tilt` log E p, of each row's label, and its derivatives in the means and the roots' diagonals.
+
+    p = softmax(mean + root · z) for z among the nodes (classes, q). `labels` are indicators like `means` (n, classes),
+    and each row of `roots` is a flattened matrix or only its diagonal.
+    """
+
 def distances(X: Array, Z: Array, scales: Array) -> Array:
     """Σ ((x − z) · scales)² for each pair of rows, from inner products wherever those do not cancel."""
 

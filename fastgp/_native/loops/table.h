@@ -6,6 +6,7 @@
 #include "multiply.h"
 #include "operations.h"
 #include "sets.h"
+#include "softmax.h"
 #include "tree.h"
 
 const Loops VARIANT = {
@@ -21,6 +22,7 @@ const Loops VARIANT = {
     .solve = solve,
     .blend = blend,
     .distances = distances,
+    .softmax = softmax,
     .kronecker = kronecker,
     .reflect = reflect,
     .band_inverses = band_inverses,
