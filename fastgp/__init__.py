@@ -15,8 +15,7 @@ from fastgp.parameters import Fixed, Parameter
 from fastgp.posterior import Posterior
 from fastgp.prediction import Prediction
 from fastgp.storage import load
-
-__version__ = "0.1.0"
+from fastgp.version import __version__ as __version__
 
 __all__ = [
     "GP",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,12 +18,10 @@ from fastgp.queries.gradients import Gradient, mean_gradient, std_gradient
 from fastgp.queries.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
 from fastgp.queries.sampling import joint_covariance, latent_draws, noise_draws
 from fastgp.report import Report
+from fastgp.saving import Place, save
 from fastgp.solvers.protocol import Factorisation
 from fastgp.solvers.updated import Updated, extend
 from fastgp.summary import as_html, summarise
-
-if TYPE_CHECKING:
-    from fastgp.storage import Place
 
 AnyPrediction = TypeVar("AnyPrediction")
 
@@ -269,9 +267,7 @@ class Posterior:
 
     def save(self, path: Place) -> None:
         """Write the parameters and the training data to one file, atomically, for `fastgp.load`."""
-        from fastgp.storage import save
-
-        save(self, path)
+        save(path, self.gp, self.data, self.report, self.appended)
 
     def __str__(self) -> str:
         return summarise(self)

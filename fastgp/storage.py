@@ -1,113 +1,32 @@
-"""Saved models: an uncompressed zip of one JSON document and float64 arrays. See docs/saved-models.md.
-
-A model is written as the calls to public constructors that build it, so the format outlives changes inside them.
-Loading calls only those constructors, on numbers and text.
-"""
+"""Reading what `fastgp.saving` wrote. It calls only fastgp's public constructors, on numbers and text."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import io
 import json
 import math
 import os
 import zipfile
-from functools import cache
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-import fastgp
+from fastgp import kernels, likelihoods, means, models, priors, solvers, warps
 from fastgp.arrays import Array, as_points, read_only
 from fastgp.data import Data, as_known_variance, as_outputs
-from fastgp.files import replacing
+from fastgp.gp import GP
 from fastgp.linalg.memory import require_memory
-from fastgp.parameters import Component, Fixed, Parameter
+from fastgp.parameters import Fixed, Parameter
 from fastgp.posterior import Posterior
 from fastgp.report import Report
+from fastgp.saving import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION, Place, public_name
 from fastgp.tables import KINDS, Column
+from fastgp.version import __version__
 
-FORMAT, VERSION, DOCUMENT = "fastgp", 1, "model.json"
-LARGEST_DOCUMENT = 64 << 20
-NAMESPACES = ("kernels", "likelihoods", "means", "priors", "solvers", "warps")
-
-Place = str | os.PathLike[str] | BinaryIO
-
-
-@cache
-def _constructors() -> dict[str, type]:
-    """All that a file may name: the exported components, rules and priors."""
-    exported = {name: getattr(fastgp, name) for name in fastgp.__all__}
-    for space in set(NAMESPACES).intersection(exported):
-        exported |= {f"{space}.{name}": getattr(exported[space], name) for name in exported[space].__all__}
-    return {
-        name: found
-        for name, found in exported.items()
-        if isinstance(found, type) and (issubclass(found, Component | Parameter) or name.startswith("priors."))
-    }
-
-
-def _keywords(value: Any) -> dict[str, Any]:
-    if isinstance(value, Component):
-        return value.arguments()
-    if isinstance(value, Fixed):
-        return {"value": value.value}
-    return {entry.name: getattr(value, entry.name) for entry in dataclasses.fields(value)}
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self.arrays: dict[str, Array] = {}
-        self.names = {constructor: name for name, constructor in _constructors().items()}
-
-    def plain(self, value: Any, path: str) -> Any:
-        """`value` as JSON, with its arrays set aside."""
-        if isinstance(value, np.generic):
-            value = value.item()
-        if isinstance(value, float) and not math.isfinite(value):
-            return {"float": repr(value)}
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            self.arrays[f"{path}.npy"] = np.asarray(value, dtype="<f8", order="C")
-            return {"array": f"{path}.npy"}
-        if isinstance(value, tuple | list | range | np.ndarray):
-            return [self.plain(item, f"{path}.{position}") for position, item in enumerate(value)]
-        if type(value) not in self.names:
-            raise TypeError(
-                f"{path} is {value!r}, which a saved model cannot hold: it takes only fastgp's own classes, "
-                "numbers and text, and no code. Use pickle for this model"
-            )
-        arguments = {name: self.plain(item, f"{path}.{name}") for name, item in _keywords(value).items()}
-        return {"class": self.names[type(value)], "arguments": arguments}
-
-
-def save(posterior: Posterior, path: Place) -> None:
-    writer, data, report = _Writer(), posterior.data, posterior.report
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": fastgp.__version__,
-        "model": writer.plain(posterior.gp, "model"),
-        "data": {
-            **{name: writer.plain(getattr(data, name), name) for name in ("X", "Y", "y_var", "is_vector")},
-            "columns": data.columns and [dataclasses.asdict(column) for column in data.columns],
-            "outputs": data.named_outputs,
-        },
-        "appended": posterior.appended,
-        "report": report and {name: writer.plain(item, name) for name, item in _keywords(report).items()},
-    }
-    text = json.dumps(document, indent=1).encode()
-    if len(text) > LARGEST_DOCUMENT:
-        raise ValueError(f"the model's names and categories take {len(text):,} bytes; at most {LARGEST_DOCUMENT:,} fit")
-    opened = replacing(path) if isinstance(path, str | os.PathLike) else contextlib.nullcontext(path)
-    # A bare ZipInfo has a fixed date, so equal models give equal files.
-    with opened as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
-        for name, array in writer.arrays.items():
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+_SPACES = (kernels, likelihoods, means, models, priors, solvers, warps)
+_EXPORTED = [GP, Fixed, Parameter, *(getattr(space, name) for space in _SPACES for name in space.__all__)]
+CONSTRUCTORS = {public_name(found): found for found in _EXPORTED if isinstance(found, type)}  # all that a file may name
 
 
 class _NewerFile(ValueError):
@@ -150,9 +69,9 @@ class _Reader:
             return self.array(value["array"])
         if "float" in value:
             return float(value["float"])
-        if value["class"] not in _constructors():
+        if value["class"] not in CONSTRUCTORS:
             raise _NewerFile(f"uses {value['class']!r}")
-        return _constructors()[value["class"]](**{name: self.built(item) for name, item in value["arguments"].items()})
+        return CONSTRUCTORS[value["class"]](**{name: self.built(item) for name, item in value["arguments"].items()})
 
     def data(self, entry: dict[str, Any]) -> Data:
         X = as_points("X", self.built(entry["X"]))
@@ -199,7 +118,7 @@ def load(path: Place) -> Posterior:
                 return _Reader(archive, file.seek(0, os.SEEK_END)).posterior()
         except _NewerFile as error:
             raise ValueError(
-                f"{name} {error}, which fastgp {fastgp.__version__} does not know; it needs a newer release"
+                f"{name} {error}, which fastgp {__version__} does not know; it needs a newer release"
             ) from None
         except _DAMAGE as error:
             reason = f"it has no entry {error}" if isinstance(error, KeyError) else error

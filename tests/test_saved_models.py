@@ -55,5 +55,5 @@ def test_the_answers_are_the_same(name):
 
 def test_every_class_has_a_file():
     text = "".join(json.dumps(contents(FOLDER / f"{name}.fastgp")[0]) for name in RECORDED)
-    absent = {name for name in storage._constructors() if f'"class": "{name}"' not in text}
+    absent = {name for name in storage.CONSTRUCTORS if f'"class": "{name}"' not in text}
     assert {name.split(".")[-1] for name in absent} == NEVER_SAVED
