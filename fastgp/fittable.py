@@ -10,6 +10,7 @@ from fastgp.column_order import check_order, remembering_names
 from fastgp.data import Data, prepare
 from fastgp.fitting.search import Fitted, Options
 from fastgp.fitting.warping import learn_warped
+from fastgp.linalg.memory import require_memory
 from fastgp.parameters import Component, describe
 from fastgp.posterior import Posterior
 from fastgp.progress import Progress
@@ -47,6 +48,7 @@ class Fittable(Component):
     def _met(self, X: Any, Y: Any, y_var: Any, max_memory: float | None = None) -> tuple[Fittable, Data]:
         model, data = self.meet(X, Y, y_var)
         check_order(self, data)
+        require_memory(24.0 * data.m**2, f"a model of {data.m:,} outputs", advice="is Y transposed?")
         return bind(model if max_memory is None else model.replace(max_memory=max_memory), data), data
 
     def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:

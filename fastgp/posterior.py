@@ -11,6 +11,7 @@ import numpy as np
 from fastgp import tables
 from fastgp.arrays import Array, Indices, Mask, evenly_spaced, require_count
 from fastgp.data import Data, as_known_variance
+from fastgp.linalg.memory import require_memory
 from fastgp.parallel import spread_rows
 from fastgp.prediction import Labels, Prediction, add_to_diagonals
 from fastgp.queries.conditionals import Imputation, Moments, leave_one_out
@@ -97,7 +98,10 @@ class Posterior:
         return self.factorisation.jitter
 
     def _points(self, X: Any, name: str = "X") -> Array:
-        return self.data.points(name, X)
+        """New inputs, if there is room for a result at each."""
+        points = self.data.points(name, X)
+        require_memory(8.0 * self.data.m * len(points), f"a result of {len(points):,} rows and {self.data.m:,} outputs")
+        return points
 
     def _outputs(self, Y: Any, rows: int) -> Array:
         """New values of Y as `data` holds them."""
@@ -206,6 +210,7 @@ class Posterior:
     def gradient(self, X: Any) -> Gradient:
         """The derivatives in X of the mean and of the latent std, each shaped (*mean.shape, d)."""
         points = self._points(X).copy()
+        require_memory(8.0 * self.data.m * points.size, f"the gradient at {len(points):,} points")
 
         def shaped(differentiate: Callable[[Factorisation, Array], Array]) -> Array:
             found = differentiate(self.factorisation, points)

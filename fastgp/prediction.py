@@ -12,6 +12,7 @@ import numpy as np
 
 from fastgp import tables
 from fastgp.arrays import Array
+from fastgp.linalg.memory import require_memory
 
 
 class Labels(NamedTuple):
@@ -53,6 +54,8 @@ class Prediction:
     @cached_property
     def output_covariance(self) -> Array:
         """(n*, m, m): the covariance between a row's outputs, noise included, so its diagonal is std²."""
+        rows = len(self.latent_std)
+        require_memory(16.0 * self.latent_std.size**2 / max(rows, 1), f"the output covariance of {rows:,} rows")
         return self._output_covariance()
 
     def log_density(self, Y: Any) -> Array:

@@ -17,6 +17,7 @@ from fastgp.data import Data
 
 SIGNAL_SHARE, NOISE_SHARE = 1.0, 0.1  # of an output's variance, at the start
 WILD = 4.0  # standard deviations
+DWARFING = 1e4  # a ratio of variances
 FINENESS = 0.35  # how far a length scale starts, in logarithms, from the spread of the rows towards their spacing
 NOISE_FLOOR = 1e-8  # of an output's variance; below it the likelihood is mostly rounding error
 
@@ -51,11 +52,23 @@ def nested(name: str, guesses: Guesses) -> Guesses:
     return {f"{name}.{path}": guess for path, guess in guesses.items()}
 
 
+def _without_switched_off(Y: Array, y_var: Array) -> Array:
+    """Y with gaps where a known noise dwarfs the spread of the best known values, and explains the value itself."""
+    kept = Y.copy()
+    for y, variance in zip(kept.T, y_var.T, strict=True):
+        if (seen := ~np.isnan(y)).any():
+            least = np.quantile(variance[seen], 0.25, method="higher")
+            best = y[seen & (variance <= least)]
+            if usual := best.var() + least:
+                y[(variance > DWARFING * usual) & ((y - best.mean()) ** 2 < WILD**2 * variance)] = np.nan
+    return kept
+
+
 class Spread:
     """Summaries of the columns of X and Y, each computed when first asked for."""
 
     def __init__(self, data: Data) -> None:
-        self.data = data
+        self.data = data if data.y_var is None else replace(data, Y=_without_switched_off(data.Y, data.y_var))
 
     @cached_property
     def x_std(self) -> Array:

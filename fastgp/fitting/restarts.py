@@ -13,8 +13,8 @@ from fastgp.data import Data
 from fastgp.fitting.coordinates import Coordinates
 from fastgp.fitting.objective import Point
 from fastgp.linalg import sqdist
+from fastgp.linalg.memory import require_memory
 from fastgp.scales import Spread
-from fastgp.solvers.protocol import Factorisation
 
 PROBED_ROWS, MOST_CANDIDATE_NEIGHBOURS = 250, 20_000
 MOST_PROBED_VALUES = 1_000_000
@@ -48,6 +48,7 @@ DISTRIBUTIONS = {"data": _from_data, "vague": _vague}
 def drawn_starts(
     name: str, count: int, seed: Any, coordinates: Coordinates, start: Array, spread: Spread
 ) -> list[Array]:
+    require_memory((8.0 * len(start) + 200) * count, f"restarts={count:,}")
     draw = np.random.default_rng(seed)
     return [coordinates.clipped(DISTRIBUTIONS[name](draw, coordinates, start, spread)) for _ in range(count)]
 
@@ -76,14 +77,15 @@ def _along_columns(alpha: Array, data: Data) -> Array:
     return _agreement(ordered[:, :, 1:] * ordered[:, :, :-1]).max(axis=0)
 
 
-def rescues(factorisation: Factorisation, coordinates: Coordinates, start: Array, spread: Spread) -> Iterator[Array]:
+def rescues(point: Point, noise: Array, start: Array, spread: Spread) -> Iterator[Array]:
     """Starts that may escape this optimum, or none if it looks sound.
 
     When a fit explains the data, neighbours' values of α are uncorrelated, or negatively so. When it calls
     structure noise, or its length scales have collapsed, that structure is left in α and neighbours agree.
     """
+    coordinates, alpha = point.objective.coordinates, point.evaluation.residual_weights()
     data, lengths = spread.data, coordinates.with_role("length")
-    if not len(lengths) or not spread.x_std.any():
+    if alpha is None or not len(lengths) or not spread.x_std.any():
         return
 
     def shortened(which: Indices, shift: float) -> Array:
@@ -92,13 +94,12 @@ def rescues(factorisation: Factorisation, coordinates: Coordinates, start: Array
         u[coordinates.with_role("noise")] -= 1.5
         return coordinates.clipped(u)
 
-    agreement, spacing = _among_nearest(factorisation.alpha, spread)
-    noise = factorisation.theta[factorisation.model.noise].diagonal()
+    agreement, spacing = _among_nearest(alpha, spread)
     if agreement > SUSPICIOUS or (noise > ALL_NOISE_SHARE * spread.y_variance).all() and spread.y_variance.any():
         short = min(spacing + 0.7 - float(start[lengths].max()), -0.7)
         yield from (shortened(lengths, shift) for shift in ([short, short / 2] if short < -2 else [short]))
         yield start
-    if len(lengths) == data.d > 1 and (by_column := _along_columns(factorisation.alpha, data)).max() > SUSPICIOUS + 1:
+    if len(lengths) == data.d > 1 and (by_column := _along_columns(alpha, data)).max() > SUSPICIOUS + 1:
         culprit = lengths[[by_column.argmax()]]
         yield shortened(culprit, min(math.log(30 / data.n / math.sqrt(data.d)) - float(start[culprit[0]]), -1.0))
 
@@ -111,14 +112,14 @@ def revival(point: Point, spread: Spread) -> Array | None:
     """
     lengths, data = point.objective.coordinates.with_role("length"), spread.data
     is_off = point.u[lengths] > SWITCHED_OFF
-    if not is_off.any() or not isinstance(point.evaluation, Factorisation) or point.information is None:
+    if not is_off.any() or (alpha := point.evaluation.residual_weights()) is None or point.information is None:
         return None
     pull, information = point.likelihood_slope()[lengths], np.maximum(point.information[lengths], 1e-300)
     scores = -pull / np.sqrt(information)
     if len(lengths) == data.d:
         rows = evenly_spaced(data.n, max(PROBED_ROWS, MOST_PROBED_VALUES // (data.d * data.m)))
         squares = (data.X[rows] - data.X[rows].mean(axis=0)) ** 2
-        by_square = _agreement(point.evaluation.alpha[:, None, rows] * (squares - squares.mean(axis=0)).T)
+        by_square = _agreement(alpha[:, None, rows] * (squares - squares.mean(axis=0)).T)
         scores = np.maximum(scores, np.abs(by_square).max(axis=0))
     revived = lengths[is_off & (scores > SUSPICIOUS + 0.2 * math.log(len(lengths)))]
     if not len(revived):

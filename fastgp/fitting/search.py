@@ -168,10 +168,10 @@ class Search(Generic[AnyPrior]):
         best = self.descend_from(self.start, tolerance) or self.descend_from(self.start_from_data, tolerance)
         if best is None:
             raise ValueError(f"the likelihood is not finite at the starting parameters of {self.prior!r}")
-        if isinstance(best.point.evaluation, Factorisation):
-            for u in rescues(best.point.evaluation, self.coordinates, self.start_from_data, self.scales.spread):
-                if u is not self.start:
-                    best = better(best, self.descend_from(u, tolerance, best.point.value))
+        noise = best.point.theta[self.model.noise].diagonal()
+        for u in rescues(best.point, noise, self.start_from_data, self.scales.spread):
+            if u is not self.start:
+                best = better(best, self.descend_from(u, tolerance, best.point.value))
         for _ in range(MOST_REVIVALS):
             revived, before = revival(best.point, self.scales.spread), best
             if (

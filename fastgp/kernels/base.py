@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from fastgp.model import Model
 from fastgp.parameters import Component, Self
 from fastgp.program import Layout, Products, Scope, Term
 from fastgp.scales import Guesses, Scales, nested
+
+MOST_PRODUCTS = 100_000
 
 
 class Kernel(Component):
@@ -159,6 +162,8 @@ class Product(Combination):
 
     def products(self, scope: Scope) -> Products:
         sums = [kernel.products(scope.inside(name)) for name, kernel in self.children()]
+        if (count := math.prod(map(len, sums))) > MOST_PRODUCTS:
+            raise ValueError(f"the kernel multiplies out to {count:,} terms; expected at most {MOST_PRODUCTS:,}")
         return [sum(choice, ()) for choice in itertools.product(*sums)]
 
     def guess(self, scales: Scales) -> Guesses:

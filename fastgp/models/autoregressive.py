@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastgp.arrays import Array, blocks
+from fastgp.arrays import Array, blocks, require_count
 from fastgp.binding import bind
 from fastgp.data import Data
 from fastgp.fittable import Evidence, Fittable
@@ -18,7 +18,7 @@ from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
 from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel, resolve_positions
-from fastgp.linalg.memory import DEFAULT_BUDGET
+from fastgp.linalg.memory import DEFAULT_BUDGET, require_memory
 from fastgp.parameters import Component, Self, describe
 from fastgp.posterior import Posterior
 from fastgp.prediction import Prediction, add_to_diagonals
@@ -180,7 +180,7 @@ class ChainPosterior(Posterior):
     log_likelihood = property(lambda self: sum(stage.log_likelihood for stage in self.stages))
     solver = property(lambda self: " and ".join(sorted({stage.plan.name for stage in self.stages})) + ", in a chain")
     exact = property(lambda self: self.data.m == 1 and self.stages[0].plan.exact)
-    converged = property(lambda self: self.report is None or self.report.converged)
+    converged = property(lambda self: all(part.converged for part in (self.report, *self.stages) if part))
     jitter = property(lambda self: max(stage.jitter for stage in self.stages))
 
     def _walk(self, X: Array, known: Array) -> tuple[Array, Array, Array, Array]:
@@ -245,7 +245,9 @@ class ChainPosterior(Posterior):
 
     def sample(self, X: Any, count: int = 1, seed: Any = 0, noise: bool = False, exact: bool = False) -> Array:
         """Later outputs depend on the earlier ones' noisy values, so those are drawn even when not returned."""
+        require_count("count", count)
         points, rng = self._points(X), np.random.default_rng(seed)
+        require_memory(8.0 * self.data.m * len(points) * count, f"sampling {count:,} draws at {len(points):,} points")
         draws, origin = np.empty((count, len(points), self.data.m)), np.broadcast_to(self.gp.origin, self.data.m)
         chain = [Posterior(gp, stage.data, None, stage) for gp, stage in zip(self.gp.stages, self.stages, strict=True)]
         for draw in draws:

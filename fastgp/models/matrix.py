@@ -76,6 +76,9 @@ class MatrixEvidence(Evaluation):
         pulls = Cholesky(Symmetric.of(Q if B is None else B if df is None else B + Q)).solve(np.ones(len(each)))
         return float(np.dot(pulls, each) / pulls.sum())
 
+    def residual_weights(self) -> Array:
+        return self.whitened
+
     def gradient(self) -> Array:
         weights = Symmetric(self.factor.n)
         weights.add_product(self.whitened.T, self.whitened, -1.0, accumulate=False)
@@ -136,8 +139,8 @@ class MatrixGP(Fittable):
                 "and allows both"
             )
         require_memory(16.0 * data.n * (data.n + 4 * data.m) + 40.0 * data.m**2, "MatrixGP", self.max_memory)
-        first = data.Y[:, :1] - data.Y[:, 0].mean()
-        standard = first / first.std() if first.any() else np.resize([1.0, -1.0], (data.n, 1))
+        first = data.Y[:, :1] - data.Y[0, 0]
+        standard = (first - first.mean()) / first.std() if first.any() else np.resize([1.0, -1.0], (data.n, 1))
         gp = GP(self.kernel, self.arguments()["noise"], Fixed(0.0), solver="dense")
         return gp, replace(data, Y=standard, named_outputs=None)
 

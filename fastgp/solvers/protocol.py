@@ -68,6 +68,10 @@ class Evaluation(ABC):
         """A positive semi-definite stand-in for minus the Hessian, between directions (slots, p)."""
         raise NotImplementedError(f"{type(self).__name__} is not minimised by a trust region")
 
+    def residual_weights(self) -> Array | None:
+        """α or its like, (m, n), in which a fit looks for structure that it has missed."""
+        return None
+
     def shortcut(self) -> Shortcut | None:
         return None
 
@@ -112,6 +116,9 @@ class Factorisation(Evaluation):
     @abstractmethod
     def precision_blocks(self) -> Array:
         """The (m, m) block of C⁻¹ for each row, with zeros for missing cells."""
+
+    def residual_weights(self) -> Array:
+        return self.alpha
 
     def gradient(self) -> Array:
         return self.covariance_gradient() + self.model.mean_pullback(self.data.X, self.alpha)
