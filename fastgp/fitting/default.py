@@ -14,6 +14,7 @@ from fastgp.fitting.grouping import Candidate, Grouping, sampled_rows, selection
 from fastgp.fitting.large import fit_large, with_second_term
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
+from fastgp.fitting.widening import widened
 from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
 from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
@@ -33,7 +34,10 @@ def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]
     """Fit the prior, choosing its kernel if it has none."""
     if prior.kernel is not None:
         return fit_kernel(prior, data, options)
-    fitted = _fit_outputs(prior, data, options) if data.m > 1 else _fit_together(prior, data, options)
+    if data.m > 1 and allows_any_kernel(prior.solver):
+        fitted = _fit_outputs(prior, data, options)
+    else:
+        fitted = _finished(_fit_together(prior, data, options), prior, data, options)
     return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
 
 
@@ -45,6 +49,12 @@ def fit_kernel(prior: AnyPrior, data: Data, options: Options, smoothness: bool =
     if search.plan.flops > HEAD_START_FLOPS and not search.was_started_by_user:
         search = _with_head_start(search, prior, smoothness)
     return fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+
+
+def _finished(fitted: Fitted[AnyPrior], asked: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
+    """Widened, unless the user has said anything about the noise or asked for a plain optimum."""
+    is_free = asked.noise is None and "noise" not in asked.own_rules and data.y_var is None
+    return widened(fitted, data.count) if is_free and options.priors and options.objective == "evidence" else fitted
 
 
 def _with_head_start(search: Search[AnyPrior], prior: AnyPrior, smoothness: bool) -> Search[AnyPrior]:
@@ -102,8 +112,6 @@ def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Option
 
 def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Outputs share an ICM where that serves them, and get kernels of their own where it does not."""
-    if not allows_any_kernel(prior.solver):
-        return _fit_together(prior, data, options)
     is_plain = prior.noise is None and prior.mean is None and not prior.own_rules and prior.solver in ("auto", "exact")
     plain = prior if is_plain else type(prior)(max_memory=prior.max_memory)
     rows = selection_rows(data)
@@ -112,7 +120,7 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
     groups = Grouping(lambda part: _fit_together(plain, part, trials), sample).choose()
     if not is_plain:  # the trials only show how to group the outputs
         if len(groups) == 1:
-            return _fit_together(prior, data, options)
+            return _finished(_fit_together(prior, data, options), prior, data, options)
         separate = _side_by_side(plain, groups, data)
         return fit_kernel(prior.replace(kernel=separate.prior.kernel), data, options).noting(*separate.report.choices)
     if sample is not data:
@@ -120,7 +128,9 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
             Candidate(g.outputs, _at_full_size(prior, g.fitted, data.outputs(g.outputs), options)) for g in groups
         ]
     if len(groups) == 1:
-        return _with_correlated_noise(groups[0].fitted, data, options).noting("all outputs together, by evidence")
+        together = _with_correlated_noise(groups[0].fitted, data, options).noting("all outputs together, by evidence")
+        return _finished(together, prior, data, options)
+    groups = [Candidate(g.outputs, _finished(g.fitted, prior, data.outputs(g.outputs), options)) for g in groups]
     return _side_by_side(prior, groups, data)
 
 
