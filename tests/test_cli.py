@@ -160,7 +160,7 @@ def test_a_faulty_table_gives_one_line_that_names_the_cause(run, message):
     assert os.listdir() == ["t.csv"]
 
 
-@pytest.mark.parametrize("slip", ["North", "north.", "nor th", "ｎｏｒｔｈ", "north\0"])
+@pytest.mark.parametrize("slip", ["North", "north.", "nor th", "ｎｏｒｔｈ", "north\x7f"])
 def test_categories_that_look_alike_are_reported(run, slip):
     write("t.csv", with_cell(5, "site", slip))
     run(FIT)

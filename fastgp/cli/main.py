@@ -48,25 +48,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(given: Namespace) -> int:
-    if "table" in given:
-        _import_arrow_alone()
     command = importlib.import_module(f"fastgp.cli.{given.command}")
     gc.freeze()  # searching the libraries for garbage, now and at exit, would take a tenth of a small job's time
-    return command.run(given)
-
-
-def _import_arrow_alone() -> None:
-    """PyArrow imports pandas, if it can, on making its first array. That would double a small job's time."""
-    import pyarrow
-
     sys.meta_path.insert(0, blocker := _WithoutPandas())
     try:
-        pyarrow.array([0])
+        return command.run(given)
     finally:
         sys.meta_path.remove(blocker)
 
 
 class _WithoutPandas:
+    """PyArrow imports pandas, if it can, on making its first array. That would double a small job's time."""
+
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name=name)
