@@ -12,6 +12,7 @@ import numpy as np
 from fastgp.arrays import Array, blocks
 from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
+from fastgp.linalg.memory import require_memory
 from fastgp.prediction import Labels, Prediction, add_to_diagonals
 
 
@@ -73,9 +74,14 @@ class LatentPrediction(Prediction):
             raise ValueError(f"probability is {probability}; expected a number between 0 and 1")
         return self._unless_known(self._gathered(lambda part, *latent: part.quantile(probability, *latent)))
 
+    def _require_memory(self) -> None:
+        rows, m = self._wide(self.latent_mean).shape
+        require_memory(24.0 * rows * m * m, f"the output covariance of {rows:,} rows")
+
     @cached_property
     def latent_covariance(self) -> Array:
         """(n*, m, m): between a row's latent functions."""
+        self._require_memory()
         return self.__dict__["_latent_covariance"]()
 
     @cached_property
@@ -170,6 +176,7 @@ class ClassPrediction(LatentPrediction):
 
     @cached_property
     def output_covariance(self) -> Array:
+        self._require_memory()
         return add_to_diagonals(-self.mean[:, :, None] * self.mean[:, None], self.mean)
 
     def quantile(self, probability: float) -> Array:

@@ -3,10 +3,12 @@
 import io
 import pickle
 import tracemalloc
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from contract import assert_close
+from scipy import stats
 
 import fastgp
 from fastgp import GP, Fixed, naive, solvers
@@ -14,6 +16,7 @@ from fastgp import kernels as k
 from fastgp import likelihoods as lk
 from fastgp.data import Data
 from fastgp.fitting.latent import learning_rows
+from fastgp.parameters import parameter
 
 DRAW = np.random.default_rng(4)
 X, NEW = DRAW.normal(size=(90, 2)), DRAW.normal(size=(300, 2))
@@ -145,7 +148,7 @@ def test_separable_and_unbalanced_labels(solver, rows, threshold):
     post = fastgp.fit(NEW[:rows], y, solver=solver)
     found = post.predict(NEW[:rows]).probabilities
     assert post.converged and 0 <= found.min() <= found.max() <= 1 and found[y].min() > np.median(found[~y])
-    assert solver == "laplace" or abs(found.mean() - y.mean()) < 0.02
+    assert abs(found.mean() - y.mean()) < (0.04 if solver == "laplace" else 0.02)
 
 
 def test_a_rare_label_borrows_from_a_common_one(rng):
@@ -180,6 +183,44 @@ def test_large_data_goes_to_minibatches_in_bounded_memory(rng):
     assert np.abs(post.latent_mean(X[:, :1]) - truth(X)).mean() < 0.05
 
 
+def test_large_counts_get_the_inducing_points_that_they_need(rng):
+    points = rng.uniform(-2, 2, (300, 2))
+    y, gp = rng.poisson(np.exp(12 + truth(points))), GP(k.Matern52([6.0, 30.0], 50.0), mean=12.0, likelihood="poisson")
+    sparse = gp.replace(solver=solvers.Variational(points=290))
+    assert abs(sparse.log_likelihood(points, y) - gp.log_likelihood(points, y)) < 30
+
+
+@pytest.mark.parametrize("Y", [FLAGS, GRADES, COUNTS])
+def test_a_head_start_on_fewer_rows_ends_as_well(Y, monkeypatch):
+    options = {"likelihood": "poisson"} if Y is COUNTS else {}
+    direct = fastgp.fit(X, Y, **options)
+    monkeypatch.setattr("fastgp.fitting.latent.SCOUT_FLOPS", 0)
+    monkeypatch.setattr("fastgp.fitting.latent.FEWEST_SCOUT_ROWS", 20)
+    scouted = fastgp.fit(X, Y, **options)
+    assert scouted.converged and scouted.report.evaluations != direct.report.evaluations
+    assert abs(scouted.log_likelihood - direct.log_likelihood) < 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dispersed(lk.Likelihood):
+    """The negative binomial, as a user would write it."""
+
+    dispersion: float = parameter("positive")
+    log_concave = True
+
+    def log_density(self, y, f):
+        return stats.nbinom.logpmf(y, 1 / self.dispersion, 1 / (1 + self.dispersion * np.exp(f)))
+
+
+@pytest.mark.parametrize("solver", ["laplace", "ep", "variational"])
+def test_a_log_density_is_a_whole_likelihood(solver):
+    own, built_in = (GP(k.SE(1.0), likelihood=kind(0.3), solver=solver) for kind in (Dispersed, lk.NegativeBinomial))
+    found, expected = (gp.log_likelihood_and_gradient(X[:30], COUNTS[:30]) for gp in (own, built_in))
+    assert_close(found[0], expected[0], 1e-5)
+    assert_close(found[1]["likelihood.dispersion"], expected[1]["likelihood.dispersion"], 1e-3)
+    assert own.fit(X[:30], COUNTS[:30]).log_likelihood > found[0]
+
+
 def test_learning_rows_keep_a_rare_class_without_bias():
     y = (np.arange(50_000) < 40)[:, None] * 1.0
     rows = learning_rows(GP(likelihood="bernoulli"), Data(y, y), 2000)
@@ -195,7 +236,7 @@ def test_learning_rows_keep_a_rare_class_without_bias():
         (COUNTS - 1, {"likelihood": "poisson"}, "has -1 at row .*whole numbers"),
         (SCORE**2, {"likelihood": "negative_binomial"}, "at row 0; expected counts"),
         (GRADES, {"likelihood": "bernoulli"}, "3 classes"),
-        (SCORE, {"likelihood": "categorical"}, "which is no class"),
+        (SCORE, {"likelihood": "categorical"}, "at row 0, which is no class"),
         (GRADES, {"likelihood": "poisson"}, "has text"),
         (np.column_stack([GRADES, GRADES]), {"likelihood": "categorical"}, "takes one column"),
         (GRADES, {"likelihood": lk.Categorical(["a", "b", "d"])}, "has 'c' at row"),

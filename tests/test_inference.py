@@ -213,3 +213,10 @@ def test_minibatches_change_nothing(name, rng):
     whole, batched = (gp.replace(solver=SPARSE.replace(batch=size)).condition(X, Y) for size in (1000, 7))
     assert_close(batched.log_likelihood, whole.log_likelihood, 1e-8)
     assert_close(batched.predict(X).mean, whole.predict(X).mean, 1e-4)
+
+
+@pytest.mark.parametrize("solver", ["ep", "kronecker"])
+def test_many_points_get_the_variances_that_few_do(solver, rng):
+    gp, X, Y = problem("mixed")
+    post, new = gp.replace(solver=solver).condition(X, Y), rng.normal(size=(150, 2))
+    assert_close(post.predict(new).latent_std[:9], post.predict(new[:9]).latent_std)

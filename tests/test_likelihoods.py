@@ -63,3 +63,18 @@ def test_softmax_probabilities_match_sampling(rng):
     mean, root = rng.normal(size=5), 2 * rng.normal(size=(5, 5))
     expected = special.softmax(mean + rng.normal(size=(400_000, 5)) @ root.T, axis=1).mean(axis=0)
     assert_close(lk.Categorical().probabilities(mean[None], (root @ root.T)[None])[0], expected, 8e-3)
+
+
+@pytest.mark.parametrize("df", [0.4, 2.1, 150.0])
+def test_student_t_quantiles_hold_in_the_tails(df):
+    likelihood, probability = lk.StudentT(df, 4.0), 0.9995
+    found = likelihood.quantile(probability, np.array([1.0]), np.array([1e-20]))
+    assert_close(found, [stats.t.ppf(probability, df, 1.0, 2.0)], 1e-6)
+    assert_close(likelihood.averaged_cdf(-MEAN, MEAN, VARIANCE), averaged(lambda f: likelihood.cdf(-MEAN, f)), 1e-7)
+
+
+def test_quantiles_of_large_counts():
+    rates = np.array([0.01, 7.0, 3e4, 1e9])
+    for probability in (0.001, 0.6, 0.999):
+        found = lk.Poisson().quantile(probability, np.log(rates), np.full(4, 1e-30))
+        assert np.array_equal(found, stats.poisson.ppf(probability, rates))

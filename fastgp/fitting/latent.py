@@ -15,12 +15,13 @@ from fastgp.data import Data
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.fitting.smoothness import fit_with_smoothness
+from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
 from fastgp.kernels import ICM, Kernel, Matern32, Matern52
 from fastgp.kernels.trend import Trend
 from fastgp.likelihoods.classes import Labels
+from fastgp.likelihoods.model import LatentModel
 from fastgp.prior import AnyPrior, Prior
-from fastgp.solvers.inference.choice import Variational, choose_inference, method_for
+from fastgp.solvers.inference.choice import Inference, Laplace, Variational, choose_inference, method_for
 from fastgp.solvers.inference.leave_one_out import leave_one_out
 from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.inference.variational import VariationalPlan
@@ -28,52 +29,62 @@ from fastgp.solvers.protocol import Factorisation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.
 LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.5, 1.4
+# Under a wide prior the mode is far nearer to the boundary than the mean is, and every probability tends to a half.
+LAPLACE_SIGNAL_WIDTH = 0.6
 ROWS_PER_INPUT = 25  # of labels, before their evidence is trusted to choose the smoothness
 MOST_FULL_RANK_OUTPUTS, RANK = 12, 4
-NATS_PER_VALUE = 2e-5  # the tolerance on large data, where no prediction would show a smaller gain
-FEWEST_SCOUT_POINTS, SCOUT_ROWS, SCOUT_TOLERANCE = 64, 4000, 0.3
+NATS_PER_VALUE = 4e-5  # the least tolerance: no prediction would show a smaller gain
+# Of the tolerance, for the sites. The evidence is stationary in them, and the other objective is not.
+SLACK = {"evidence": 0.15, "loo": 1e-4}
+SCOUT_FLOPS, SCOUT_SHARE, SCOUT_TOLERANCE = 6e8, 0.35, 0.3
+FEWEST_SCOUT_ROWS, FEWEST_SCOUT_POINTS = 40, 160
 MOST_ROUNDS, ROUND_GAIN = 4, 2e-4  # nats for each value that new inducing points must gain
 
 
-def _has_labels(prior: Prior, data: Data) -> bool:
-    return any(isinstance(part, Labels) for part in prior.likelihood.per_output(data.m))
+def _are_labels(prior: Prior, data: Data) -> list[bool]:
+    return [isinstance(part, Labels) for part in prior.likelihood.per_output(data.m)]
 
 
 class LatentSearch(Search[AnyPrior]):
     """Each evaluation starts from the sites of the last."""
 
+    model: LatentModel
+    inherited: Any = None  # sites
+
     def __init__(self, prior: AnyPrior, data: Data, options: Options) -> None:
         super().__init__(prior, data, options)
         if options.tolerance is None and options.priors:
             self.tolerance = max(self.tolerance, NATS_PER_VALUE * data.count)
-        if _has_labels(prior, data):
-            lengths = self.coordinates.with_role("length")
-            self.coordinates.centre[lengths] = LABEL_LENGTH_CENTRE
-            self.coordinates.precision[lengths] = (self.coordinates.precision[lengths] > 0) / LABEL_LENGTH_WIDTH**2
+        if any(_are_labels(prior, data)):
+            self.coordinates.centre[self.coordinates.with_role("length")] = LABEL_LENGTH_CENTRE
+            self._set_width("length", LABEL_LENGTH_WIDTH)
+        if all(_are_labels(prior, data)) and isinstance(self.method, Laplace):
+            self._set_width("signal", LAPLACE_SIGNAL_WIDTH)
+
+    def _set_width(self, role: str, width: float) -> None:
+        """Of the default prior, where that applies."""
+        chosen, precision = self.coordinates.with_role(role), self.coordinates.precision
+        precision[chosen] = (precision[chosen] > 0) / width**2
+
+    @cached_property
+    def method(self) -> Inference:
+        return method_for(self.model, self.data, self.prior.solver, self.prior.max_memory)
 
     @cached_property
     def plan(self) -> SitePlan:
-        model: Any = self.model
-        plan = choose_inference(model, self.data, self.prior.solver, self.prior.max_memory)
-        plan.searching = True
+        plan = choose_inference(self.model, self.data, self.prior.solver, self.prior.max_memory)
+        plan.slack, plan.last = SLACK[self.options.objective] * self.tolerance, self.inherited
         return plan
+
+    def variant(self, prior: AnyPrior) -> LatentSearch[AnyPrior]:
+        other: Any = super().variant(prior)
+        other.inherited = self.plan.last
+        return other
 
     def at(self, u: Array) -> Point | None:
         plan: Any = self.plan
         evaluate = partial(leave_one_out, plan) if self.options.objective == "loo" else plan.factor
         return Objective(self.coordinates, evaluate, self.options.progress).at(u)
-
-    def scout(self) -> None:
-        """Move the start to where a rough fit of the evidence ends, with fewer rows and points if there are many."""
-        plan: Any = self.plan
-        is_large = plan.chooses and plan.most_points >= 3 * FEWEST_SCOUT_POINTS
-        if self.was_started_by_user or not is_large and self.options.objective == "evidence":
-            return
-        scout = self.variant(self.prior.replace(solver=Variational(plan.most_points // 3)) if is_large else self.prior)
-        scout.data = learning_rows(self.prior, self.data, SCOUT_ROWS)
-        scout.options = replace(self.options, objective="evidence")
-        if outcome := scout.descend_from(self.start, SCOUT_TOLERANCE):
-            self.start_from_data, self.start = self.start, outcome.point.u
 
     def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
         """Inducing points hold still during a descent, and are chosen again for where it ends."""
@@ -92,12 +103,29 @@ class LatentSearch(Search[AnyPrior]):
 
 def _default_kernel(prior: Prior, data: Data) -> Kernel:
     """ARD Matérn. Labels also get a plane, which carries a boundary on beyond the data."""
-    kernel: Kernel = Matern32() if _has_labels(prior, data) else Matern52()
+    kernel: Kernel = Matern32() if any(_are_labels(prior, data)) else Matern52()
     numeric = [column for column in range(data.d) if column not in data.categorical_columns]
-    if _has_labels(prior, data) and numeric:
+    if any(_are_labels(prior, data)) and numeric:
         kernel += Trend(columns=numeric if data.categorical_columns else None, origin=data.X.mean(axis=0)[numeric])
     is_low_rank = data.m > MOST_FULL_RANK_OUTPUTS and not prior.likelihood.is_joint
     return ICM(kernel, rank=RANK) if is_low_rank else kernel
+
+
+def _fit(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) -> Fitted[AnyPrior]:
+    """A costly search starts where a rough one on fewer rows ends, and any other objective from the evidence's best."""
+    plan, data, options = search.plan, search.data, search.options
+    is_costly = plan.flops > SCOUT_FLOPS and data.n * SCOUT_SHARE >= FEWEST_SCOUT_ROWS
+    if (is_costly or options.objective != "evidence") and not search.was_started_by_user:
+        if is_costly and isinstance(plan, VariationalPlan) and plan.chooses and plan.most_points > FEWEST_SCOUT_POINTS:
+            prior = prior.replace(solver=Variational(max(plan.most_points // 2, FEWEST_SCOUT_POINTS)))
+        sample = learning_rows(prior, data, int(SCOUT_SHARE * data.n)) if is_costly else data
+        roughly = replace(options, objective="evidence", restarts=0, tolerance=SCOUT_TOLERANCE)
+        rough = _fit(LatentSearch(prior, sample, roughly), prior, smoothness).prior
+        if smoothness:
+            search = search.variant(with_smoothness(search.prior, smoothness_of(rough)))
+        search.start_from_data = search.start
+        search.start = search.coordinates.locate(search.model.layout.pack(rough.parameters))
+    return fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
 
 
 def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
@@ -105,27 +133,23 @@ def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior
     data, is_default = prior.likelihood.latent_data(data), prior.kernel is None
     if is_default:
         prior = bind(prior.replace(kernel=_default_kernel(prior, data)), data)
-    is_telling = data.n >= ROWS_PER_INPUT * data.d or not _has_labels(prior, data)
+    is_telling = data.n >= ROWS_PER_INPUT * data.d or not any(_are_labels(prior, data))
     chooses_smoothness = is_default and is_telling and len(data.categorical_columns) < data.d
-    search = LatentSearch(prior, data, options)
-    model: Any = search.model
     solver = "variational" if options.objective == "loo" and prior.solver == "auto" else prior.solver
-    method = method_for(model, data, solver, prior.max_memory)
-    if options.objective == "loo" and not isinstance(method, Variational):
-        raise ValueError(f"objective='loo' under the likelihood {prior.likelihood!r} needs solver='variational'")
-    notes = []
+    search = LatentSearch(prior.replace(solver=solver), data, options)
+    method, rows, model = search.method, data, search.model
     if isinstance(method, Variational):
         rows = learning_rows(prior, data, method.rows if model.is_uncorrelated else max(1, method.rows // data.m))
-        notes = [f"parameters learned from {rows.n:,} of the rows"] if rows.n < data.n else []
-        search = LatentSearch(prior.replace(solver=method), rows, options)
-        search.scout()
-    fitted = fit_with_smoothness(search) if chooses_smoothness else search.fitted(search.best(search.tolerance))
+    elif options.objective == "loo":
+        raise ValueError(f"objective='loo' under the likelihood {prior.likelihood!r} needs solver='variational'")
+    prior = prior.replace(solver=method)
+    fitted = _fit(search if rows is data else LatentSearch(prior, rows, options), prior, chooses_smoothness)
     fitted = replace(fitted, prior=fitted.prior.replace(solver=solver), factorisation=None)
-    del search
     final = factorise_latent(fitted.prior, data)
     if not final.converged:
         reason = f"the {final.plan.name} iteration missed its tolerance"
         fitted = replace(fitted, report=replace(fitted.report, converged=False, reason=reason))
+    notes = [f"parameters learned from {rows.n:,} of the rows"] if rows.n < data.n else []
     return replace(fitted, factorisation=final).noting(*notes)
 
 
@@ -147,6 +171,7 @@ def learning_rows(prior: Any, data: Data, most: int) -> Data:
     chances = np.minimum(most * rarity / rarity.sum(), 1)
     order = np.lexsort((np.random.default_rng(0).random(data.n), chances))
     rows = np.sort(order[np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0) > 0])
+    rows = np.union1d(rows, data.observed[~data.observed[:, rows].any(axis=1)].argmax(axis=1))  # lose no output
     return replace(
         data.rows(rows), repeats=chances.max() / chances[rows] * (1.0 if data.repeats is None else data.repeats[rows])
     )

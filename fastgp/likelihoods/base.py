@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgp.arrays import Array, Mask
 from fastgp.data import Data
-from fastgp.likelihoods.quadrature import LEAST_VARIANCE, focused, hermite, log_softmax
+from fastgp.likelihoods.quadrature import LEAST_VARIANCE, focused, hermite, log_softmax, special
 from fastgp.parameters import Component
 from fastgp.program import Scope
 from fastgp.scales import Guess, Guesses, Scales
@@ -25,7 +25,7 @@ STENCILS = np.array([[-1, 9, -45, 0, 45, -9, 1], [2, -27, 270, -490, 270, -27, 2
     [180],
     [8],
 ]
-BISECTIONS = 44
+SECANT_STEPS, MOST_STEPS, CLOSE_ENOUGH = 12, 60, 1e-9  # towards a quantile; the last as a normal deviate
 
 
 class Lowered(NamedTuple):
@@ -73,9 +73,9 @@ class Likelihood(Component):
         """A curvature that is safe for Newton's method far from the mode."""
         return np.abs(self.derivatives(y, f)[1])
 
-    def start(self, y: Array, f: Array) -> Array:
-        """Where to place the first sites, given the prior mean f."""
-        return f
+    def first_site(self, y: Array, mean: Array, variance: Array) -> Triple:
+        """For an iteration to start from, given the prior of f: a precision, a slope, and the f where it has that."""
+        return self.majorant(y, mean), self.derivatives(y, mean)[0], mean
 
     def peak(self, y: Array) -> tuple[Array, Array | float]:
         """Roughly where in f the density of y peaks, and how widely. Quadrature puts more nodes there."""
@@ -106,6 +106,13 @@ class Likelihood(Component):
         pull = (f - mean) / variance
         return total, (weights * pull).sum(axis=0), 0.5 * ((weights * pull**2).sum(axis=0) - 1 / variance)
 
+    def matched(self, y: Array, mean: Array, variance: Array, least_kept: float = 1e-14) -> Triple:
+        """log E p(y | f), and the precision and the slope at `mean` of the site that moves a normal f as p does."""
+        mass, slope, by_variance = self.tilted(y, mean, variance)
+        bend = np.maximum(slope**2 - 2 * by_variance, 0)
+        kept = np.maximum(1 - variance * bend, least_kept)  # of the variance
+        return mass, bend / kept, slope / kept
+
     def tilted_scores(self, y: Array, mean: Array, variance: Array) -> dict[str, Array]:
         """The derivatives of `tilted` in the parameters."""
         f, weights, _ = self._tilted_nodes(y, mean, variance)
@@ -121,16 +128,28 @@ class Likelihood(Component):
     def cdf(self, y: Array, f: Array) -> Array:
         raise ValueError(f"{type(self).__name__} does not define cdf(y, f), which quantiles and intervals need")
 
+    def averaged_cdf(self, y: Array, mean: Array, variance: Array) -> Array:
+        """For a normal f."""
+        f, log_weights = focused(mean, variance, *self.peak(y))
+        return (np.exp(log_weights) * self.cdf(y, f)).sum(axis=0)
+
     def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
-        """Of an observation, for a normal f."""
-        low, high = self.bracket(probability, mean, variance)
-        for _ in range(BISECTIONS):
-            middle = self.midpoint(low, high)
-            if not np.any(open_ := (low < middle) & (middle < high)):
+        """Of an observation, for a normal f: secant steps on the cdf as a normal deviate, or else bisections."""
+        (low, high), ndtri = self.bracket(probability, mean, variance), special().ndtri
+        aim, last, last_gap = np.full((3, len(mean)), np.nan)
+        for step in range(MOST_STEPS):
+            y = self.trial(low, high, aim if step < SECANT_STEPS else low)
+            if not len(rows := np.flatnonzero((low < y) & (y < high))):
                 break
-            f, log_weights = focused(mean, variance, *self.peak(middle))
-            enough = (np.exp(log_weights) * self.cdf(middle, f)).sum(axis=0) >= probability
-            low, high = np.where(open_ & ~enough, middle, low), np.where(open_ & enough, middle, high)
+            y = y[rows]
+            gap = ndtri(np.minimum(self.averaged_cdf(y, mean[rows], variance[rows]), 1)) - ndtri(probability)
+            low[rows], high[rows] = (
+                np.where(gap < CLOSE_ENOUGH, y, low[rows]),
+                np.where(gap > -CLOSE_ENOUGH, y, high[rows]),
+            )
+            with np.errstate(all="ignore"):
+                aim[rows] = y - gap * (y - last[rows]) / (gap - last_gap[rows])
+            last[rows], last_gap[rows] = y, gap
         return high
 
     def bracket(self, probability: float, mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -139,8 +158,9 @@ class Likelihood(Component):
         reach = np.sqrt(spread / min(probability, 1 - probability))
         return centre - reach, centre + reach
 
-    def midpoint(self, low: Array, high: Array) -> Array:
-        return (low + high) / 2
+    def trial(self, low: Array, high: Array, aim: Array) -> Array:
+        """A value to try between two others: `aim` if that is, or else the middle."""
+        return np.where((low < aim) & (aim < high), aim, (low + high) / 2)
 
     def impossible(self, y: Array) -> tuple[Mask, str]:
         """Which values cannot be observed, and what was expected."""

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, blocks
+from fastgp._native import core
+from fastgp.arrays import Array
 from fastgp.data import Data
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
 from fastgp.likelihoods.quadrature import LEAST_VARIANCE, log_softmax, logistic_as_probits, normal_lattice, special
-from fastgp.linalg import multiply
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LATENT_STD = 2.0  # at the start of a fit, for a probit
@@ -33,6 +33,10 @@ class Labels(Likelihood):
             if len(set(classes)) < max(2, len(classes)):
                 raise ValueError(f"classes is {list(classes)}; expected two or more distinct labels")
             self.__dict__["classes"] = classes
+
+    def first_site(self, y: Array, mean: Array, variance: Array) -> Triple:
+        """A label has no scale of its own, so its site takes the prior's."""
+        return *self.matched(y, mean, variance, least_kept=0.1)[1:], mean
 
 
 def _log_probit(z: Array) -> tuple[Array, Array]:
@@ -76,13 +80,16 @@ class Bernoulli(Labels):
         return first, second, -second * np.tanh(f / 2)
 
     def tilted(self, y: Array, mean: Array, variance: Array) -> Triple:
-        noise, log_weights = (np.ones((1, 1)), 0.0) if self.link == "probit" else logistic_as_probits()
+        noise, log_weights = (1.0, None) if self.link == "probit" else logistic_as_probits()
         sign, spread = 2 * y - 1, np.sqrt(variance + noise)
         z = sign * mean / spread
         values, slopes = _log_probit(z)
+        slopes /= spread
+        by_mean, by_variance = sign * slopes, -0.5 * slopes * z / spread
+        if log_weights is None:
+            return values, by_mean, by_variance
         shares, total = log_softmax(log_weights + values)
-        slopes *= np.exp(shares) / spread
-        return total, sign * slopes.sum(axis=0), -0.5 * (slopes * z / spread).sum(axis=0)
+        return total, (np.exp(shares) * by_mean).sum(axis=0), (np.exp(shares) * by_variance).sum(axis=0)
 
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         rarer = np.exp(self.tilted(1.0 * (mean < 0), mean, variance)[0])
@@ -116,29 +123,12 @@ class Categorical(Labels):
     def log_density(self, y: Array, f: Array) -> Array:
         return y * log_softmax(f)[0]
 
-    def derivatives(self, y: Array, f: Array) -> Triple:
-        """In each function by itself."""
-        p = np.exp(log_softmax(f)[0])
-        return y - p, p * (p - 1), p * (p - 1) * (1 - 2 * p)
-
     def _at_nodes(self, y: Array, mean: Array, variance: Array, tilt: bool) -> Triple:
         """`expected`, or `tilted`, for independent latent functions."""
-        z, std = normal_lattice(len(y), FITTING_NODES), np.sqrt(np.maximum(variance, LEAST_VARIANCE))
-        value, by_mean, by_std = np.empty((3, *y.shape))
-        for rows in blocks(y.shape[1], 32 * z.size):
-            shares = mean[:, None, rows] + std[:, None, rows] * z[:, :, None]
-            shares -= shares.max(axis=0)
-            logs = np.einsum("cn,cqn->qn", y[:, rows], shares)
-            total = np.exp(shares, out=shares).sum(axis=0)
-            logs -= np.log(total)
-            weights, summary = np.full(logs.shape, 1 / FITTING_NODES), logs.mean(axis=0)
-            if tilt:
-                weights, summary = log_softmax(logs - math.log(FITTING_NODES))
-                weights = np.exp(weights)
-            shares *= weights / total
-            value[:, rows], by_mean[:, rows] = y[:, rows] * summary, y[:, rows] - shares.sum(axis=1)
-            by_std[:, rows] = y[:, rows] * multiply(z, weights) - np.einsum("cqn,cq->cn", shares, z)
-        return value, by_mean, by_std / (2 * std)
+        std = np.sqrt(np.maximum(variance, LEAST_VARIANCE))
+        nodes = normal_lattice(len(y), FITTING_NODES)
+        value, by_mean, by_std = core.softmax(mean.T.copy(), std.T.copy(), y.T.copy(), nodes, tilt)
+        return y * value, by_mean.T, by_std.T / (2 * std)
 
     def expected(self, y: Array, mean: Array, variance: Array) -> Triple:
         return self._at_nodes(y, mean, variance, tilt=False)
@@ -148,16 +138,14 @@ class Categorical(Labels):
 
     def probabilities(self, mean: Array, covariance: Array) -> Array:
         """E softmax(f) for means (n, classes) and covariances (n, classes, classes)."""
-        count = mean.shape[1]
-        z, found = normal_lattice(count, PREDICTING_NODES), np.empty(mean.shape)
-        centring = np.eye(count) - 1 / count  # a shift of all classes changes nothing, so it is given no nodes
-        for rows in blocks(len(mean), 32 * z.size):
-            values, vectors = np.linalg.eigh(centring @ covariance[rows] @ centring)
-            roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.transpose(0, 2, 1)
-            shares = roots @ z + mean[rows, :, None]
-            np.exp(np.subtract(shares, shares.max(axis=1, keepdims=True), out=shares), out=shares)
-            found[rows] = np.einsum("ncq,nq->nc", shares, 1 / shares.sum(axis=1)) / PREDICTING_NODES
-        return found
+        variance, nodes = np.einsum("ncc->nc", covariance), normal_lattice(mean.shape[1], PREDICTING_NODES)
+        if np.count_nonzero(covariance) == np.count_nonzero(variance):
+            roots = np.sqrt(np.maximum(variance, 0))
+        else:
+            values, vectors = np.linalg.eigh(covariance)
+            roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.swapaxes(1, 2)).reshape(len(mean), -1)
+        # With no label, the slope in the means is minus the probabilities.
+        return np.abs(core.softmax(mean.copy(), roots.copy(), np.zeros(mean.shape), nodes, False)[1])
 
     def latent_guess(self, y: Array) -> Array:
         level = math.log((y.sum() + 0.5) / len(y) * len(self.classes))

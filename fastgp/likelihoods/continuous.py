@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.likelihoods.base import Likelihood, Triple
-from fastgp.likelihoods.quadrature import special
+from fastgp.likelihoods.quadrature import special, student_as_normals
 from fastgp.parameters import parameter
 from fastgp.scales import Guess, Guesses, Scales
 
@@ -110,6 +110,10 @@ class StudentT(Noisy):
 
     def cdf(self, y: Array, f: Array) -> Array:
         return special().stdtr(self.df, (y - f) / np.sqrt(self.noise))
+
+    def averaged_cdf(self, y: Array, mean: Array, variance: Array) -> Array:
+        variances, weights = student_as_normals(float(self.df))
+        return np.einsum("q,qn->n", weights, special().ndtr((y - mean) / np.sqrt(variance + self.noise * variances)))
 
     def bracket(self, probability: float, mean: Array, variance: Array) -> tuple[Array, Array]:
         tail = min(probability, 1 - probability) / 2

@@ -35,8 +35,8 @@ class Counts(Likelihood):
     def peak(self, y: Array) -> tuple[Array, Array | float]:
         return np.log(y + 0.5), np.sqrt(1 / (y + 0.5) + self.excess)
 
-    def start(self, y: Array, f: Array) -> Array:
-        return self.peak(y)[0]
+    def first_site(self, y: Array, mean: Array, variance: Array) -> Triple:
+        return super().first_site(y, self.peak(y)[0], variance)
 
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         rate = _rate(mean + variance / 2)
@@ -47,8 +47,9 @@ class Counts(Likelihood):
         spare = (1 - probability) / 2
         return np.full(mean.shape, -1.0), np.ceil(_rate(mean - special().ndtri(spare) * np.sqrt(variance)) / spare)
 
-    def midpoint(self, low: Array, high: Array) -> Array:
-        return np.maximum(np.floor(np.sqrt((low + 1) * (high + 1))) - 1, np.minimum(low + 1, high))
+    def trial(self, low: Array, high: Array, aim: Array) -> Array:
+        aim = np.where((low < aim) & (aim < high), aim, np.sqrt(low + 1) * np.sqrt(high + 1) - 1)
+        return np.clip(np.round(aim), low + 1, high - 1)
 
     def latent_guess(self, y: Array) -> Array:
         logs = np.log(y + 0.5)

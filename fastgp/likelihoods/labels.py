@@ -82,7 +82,10 @@ def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
         raise TypeError(f"{where} has {field.kind} values; expected labels that are booleans, text or numbers")
     classes = sorted(set(field.values[~field.missing].tolist()))
     if field.kind == "number" and (odd := [c for c in classes if abs(c) == np.inf or len(classes) > 2 and c % 1]):
-        raise ValueError(f"{where} has {odd[0]!r}, which is no class; expected whole numbers, or text")
+        row = np.flatnonzero(~field.missing & np.isin(field.values, odd))[0]
+        raise ValueError(
+            f"{where} has {field.values[row]} at row {row}, which is no class; expected whole numbers, or text"
+        )
     if len(classes) < 2:
         found = f"only one class, {classes[0]!r}" if classes else "no observed label"
         raise ValueError(f"{where} has {found}; at least two classes are needed")

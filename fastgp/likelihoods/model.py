@@ -66,6 +66,8 @@ class Observations:
         return [array[cells].reshape(self.shape) for array in (self.y, *arrays)]
 
     def _each(self, method: str, *arrays: Array) -> Any:
+        if len(self.parts) == 1 and len(self.shape) == 1:  # small fits are mostly overhead
+            return getattr(self.parts[0][0], method)(self.y, *arrays)
         found = [getattr(part, method)(*self._arguments(cells, arrays)) for part, _, cells in self.parts]
         if isinstance(found[0], tuple):
             return tuple(np.concatenate(pieces, axis=None) for pieces in zip(*found, strict=True))
@@ -77,8 +79,8 @@ class Observations:
     def derivatives(self, f: Array) -> Triple:
         return self._each("derivatives", f)
 
-    def start(self, f: Array) -> Array:
-        return self._each("start", f)
+    def first_site(self, mean: Array, variance: Array) -> Triple:
+        return self._each("first_site", mean, variance)
 
     def majorant(self, f: Array) -> Array:
         return self._each("majorant", f)
@@ -88,6 +90,9 @@ class Observations:
 
     def tilted(self, mean: Array, variance: Array) -> Triple:
         return self._each("tilted", mean, variance)
+
+    def matched(self, mean: Array, variance: Array) -> Triple:
+        return self._each("matched", mean, variance)
 
     def scores(self, method: str, arrays: Sequence[Array], weights: Array | float = 1.0) -> Array:
         """(2, slots): sums over cells of weights · derivatives in the likelihoods' parameters, and of their squares.

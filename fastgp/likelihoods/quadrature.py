@@ -75,3 +75,14 @@ def logistic_as_probits() -> tuple[Array, Array]:
     k, j = np.geomspace(0.27, 4.5, 24)[:, None], np.arange(1, 40)
     weights = k**2 * np.sum((-1.0) ** (j - 1) * j**2 * np.exp(-2 * (j * k) ** 2), axis=1, keepdims=True)
     return 4 * k**2, np.log(weights / weights.sum())
+
+
+def student_as_normals(df: float) -> tuple[Array, Array]:
+    """Variances (q, 1) and weights (q,) of the normals whose mixture is Student's t.
+
+    Their reciprocal is a gamma variable, whose logarithm the trapezoid rule covers.
+    """
+    shape = df / 2
+    low, high = np.log(np.maximum(special().gammaincinv(shape, [1e-13, 1 - 1e-13]) / shape, 1e-250))
+    logs = np.arange(low, high, 0.5 / np.sqrt(max(shape, 1.0)))
+    return np.exp(-logs)[:, None], np.exp(log_softmax(shape * (logs - np.exp(logs)))[0])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgp.arrays import Array
-from fastgp.linalg import NotPositiveDefinite, multiply
+from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric
 
 MOST_SWEEPS = 400
 MEMORY = 6
@@ -78,11 +78,9 @@ def _extrapolated(history: deque[tuple[Array, Array]]) -> Array:
     *earlier, (state, residual) = history
     if not earlier:
         return state
-    changes = np.array([past - residual for _, past in earlier])
-    gram = multiply(changes, changes.T)
-    gram[np.diag_indices(len(gram))] *= 1 + 1e-8
-    shares = np.linalg.lstsq(gram, -np.einsum("kn,n->k", changes, residual), rcond=None)[0]
-    combined = (1 - shares.sum()) * state
-    for share, (past, _) in zip(shares, earlier, strict=True):
-        combined += share * past
-    return combined
+    changes = np.array([past for _, past in earlier]) - residual
+    gram = Symmetric(len(changes))
+    gram.add_product(changes, changes.T, accumulate=False)
+    gram.diagonal[:] += 1e-300  # a step may have changed nothing
+    shares = Cholesky(gram, (1e-8,)).solve(-np.einsum("kn,n->k", changes, residual), overwrite=True)
+    return state + np.einsum("k,k...->...", shares, np.array([past for past, _ in earlier]) - state)

@@ -26,7 +26,7 @@ PROBES = 16
 MOST_LANCZOS_STEPS, LANCZOS_CHECK, LANCZOS_TOLERANCE = 160, 8, 1e-3  # the last in nats
 RANK = 8  # vectors kept of each probe's derivative
 TYPICAL_ITERATIONS = 60
-STEP_TOLERANCE, SOLVE_TOLERANCE = 1e-3, 1e-9
+CURVATURE_TOLERANCE, STEP_TOLERANCE, SOLVE_TOLERANCE = 1e-2, 1e-3, 1e-9
 
 
 class KroneckerLaplacePlan(SitePlan):
@@ -167,7 +167,9 @@ class KroneckerLaplace(CellByCell):
 
     def inner_products(self, vectors: Array) -> Array:
         gathered = self.cells.gather(vectors)
-        products = multiply(gathered.T, self._iterate(self.root * gathered, STEP_TOLERANCE / 10))
+        solved = self._iterate(self.root * gathered, CURVATURE_TOLERANCE)
+        # In this form the error is of second order in that of the solve.
+        products = multiply(solved.T, 2 * gathered - self._product(solved) - solved / self.W[:, None])
         values, shapes = np.linalg.eigh((products + products.T) / 2)
         return (shapes * np.abs(values)) @ shapes.T
 

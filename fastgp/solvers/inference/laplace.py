@@ -17,6 +17,7 @@ from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites, OnCells
 
 MOST_STEPS, MOST_HALVINGS = 200, 60
 NEAR_MODE = 1e-5  # nats; from here on a gain is too small to check against rounding
+LEAST_GAIN = 1e-12
 CAUTIOUS_STEPS, CAUTIOUS_GAIN = 25, 0.05
 
 
@@ -25,10 +26,6 @@ class AtMode(OnCells):
 
     f: Array
     height: float  # the log posterior density at f, up to a constant
-
-    @abstractmethod
-    def times(self, vector: Array) -> Array:
-        """K · vector."""
 
     @abstractmethod
     def linearise(self, f: Array) -> Array:
@@ -88,7 +85,7 @@ class AtMode(OnCells):
             change = self.times(step)
             gain = abs(float(np.dot(residual, change)))
             # The determinant is only first order in the distance from the mode, where the gain is second order.
-            settled = gain < self.plan.tolerance or previous <= gain < NEAR_MODE
+            settled = gain < max(self.plan.tolerance**2, LEAST_GAIN) or previous <= gain < NEAR_MODE
             if not self._advance(step, change, gain > NEAR_MODE) or settled:
                 break
             previous = gain
@@ -148,7 +145,7 @@ class DenseLaplace(CellByCell, DenseSites):
         super().__init__(plan, theta)
         self.climb()
 
-    times, place, log_determinant = DenseSites.times, DenseSites.place, DenseSites.log_determinant
+    place, log_determinant = DenseSites.place, DenseSites.log_determinant
 
     def approach(self) -> None:
         """With several modes, steps on a lower bound lead to one that explains most of the data."""

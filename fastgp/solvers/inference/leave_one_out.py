@@ -13,7 +13,7 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.linalg import multiply
-from fastgp.solvers.inference.variational import Batch, Sparse, VariationalPlan
+from fastgp.solvers.inference.variational import Sparse, VariationalPlan
 from fastgp.solvers.protocol import Evaluation
 
 
@@ -22,8 +22,8 @@ class HeldSites(Evaluation):
 
     def __init__(self, plan: VariationalPlan, sites: Array, theta: Array) -> None:
         self.theta, self.sparse = theta, Sparse(plan, theta)
-        self.sparse.believe(self.sparse.state_of(sites), centred=False)
-        self.batch = batch = Batch(self.sparse, slice(None))
+        self.sparse.believe(sites, centred=False)
+        self.batch = batch = self.sparse.whole
         mean, variance = self.sparse.marginals(batch)
         self.sparse.wanted, self.sparse.slopes = sites[0], sites[1] - sites[0] * mean
         slopes, kept = self.sparse.slopes / batch.counts, np.maximum(1 - sites[0] / batch.counts * variance, 1e-12)

@@ -10,42 +10,34 @@ from fastgp.arrays import Array
 from fastgp.data import Data
 from fastgp.likelihoods.model import LatentModel
 from fastgp.solvers.inference.acceleration import Sweep, settle
-from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites
+from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites, as_sites
 
 DAMPING = 0.9
 
 
 class Propagation(DenseSites):
-    """The state is the sites' natural parameters: their precisions W, then W times their means."""
-
     def __init__(self, plan: PropagationPlan, theta: Array) -> None:
         super().__init__(plan, theta)
-        start = plan.last
-        if start is None:
-            start = self._matched(self.level, np.minimum(self.K.diagonal(), 1.0))[1]
-        state, self.converged = settle(self._sweep, start, plan.tolerance, DAMPING)
-        plan.remember(state)
+        start = self._matched(self.level, self.prior_variance)[1] if plan.last is None else plan.last
+        sites, self.converged = settle(self._sweep, start, plan.tolerance, DAMPING)
+        plan.remember(sites + DAMPING * (self.target - sites))
+        fit = np.dot(self.weights, self.cavity[0] - self.level)
+        self.log_likelihood = float(np.sum(self.mass - 0.5 * np.log(self.ratio)) - 0.5 * (self.log_determinant() + fit))
 
-    def _matched(self, mean: Array, variance: Array) -> tuple[float, Array]:
-        """The log mass of the likelihood under these cavities, and the sites that give the same moments."""
-        mass, slope, by_variance = self.observations.tilted(mean, variance)
-        bend = np.maximum(slope**2 - 2 * by_variance, 0)
-        kept = np.maximum(1 - variance * bend, 1e-14)
-        precisions = np.maximum(bend / kept, self.floor)
-        return float(mass.sum()), np.concatenate([precisions, slope / kept + precisions * mean])
+    def _matched(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        mass, W, slope = self.observations.matched(mean, variance)
+        return mass, as_sites(np.maximum(W, self.floor), slope, mean)
 
-    def _sweep(self, state: Array) -> Sweep:
-        precisions, shifts = state.reshape(2, -1)
-        self.place(precisions)
-        self.weights = self.cholesky.solve(shifts / self.W - self.level)
-        mean, (variance, ratio) = self.level + self.times(self.weights), self.variances(self.precision())
-        self.cavity = mean - variance / ratio * self.weights, variance / ratio
-        mass, target = self._matched(*self.cavity)
-        fit = float(np.dot(self.weights, self.cavity[0] - self.level))
-        self.log_likelihood = mass - 0.5 * (self.log_determinant() + float(np.log(ratio).sum()) + fit)
-        by_precision, by_shift = target.reshape(2, -1) - [self.W, shifts]
+    def _sweep(self, sites: Array) -> Sweep:
+        self.place(sites[0])
+        self.weights = self.cholesky.solve(sites[1] / self.W - self.level, overwrite=True)
+        mean, (variance, self.ratio) = self.level + self.times(self.weights), self.variances(self.precision())
+        spread = variance / self.ratio
+        self.cavity = mean - spread * self.weights, spread
+        self.mass, self.target = self._matched(*self.cavity)
+        by_precision, by_shift = self.target[0] - self.W, self.target[1] - sites[1]
         residual = [0.5 * by_precision * variance, (by_shift - by_precision * mean) * np.sqrt(0.5 * variance)]
-        return Sweep(target, np.concatenate(residual))
+        return Sweep(self.target, np.concatenate(residual))
 
     @cached_property
     def likelihood_scores(self) -> Array:

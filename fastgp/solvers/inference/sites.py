@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
+from fastgp.arrays import Array, blocks
 from fastgp.data import Data
 from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import Cholesky, Symmetric, multiply
@@ -18,26 +18,32 @@ from fastgp.solvers.protocol import Factorisation, Plan
 
 # Of the prior's precision. A weaker site changes nothing, and its variance 1/W would swamp the arithmetic.
 WEAKEST_SITE = 1e-8
-FINAL_TOLERANCE, SEARCH_TOLERANCE = 1e-12, 1e-6  # nats
+MOST_STIFFNESS = 1e6  # about the condition number, up to which an explicit inverse loses no digit that matters
+
+
+def as_sites(W: Array, slope: Array, f: Array) -> Array:
+    """The natural parameters of sites that have this slope at f: their precisions, and those times their means."""
+    return np.array([W, slope + W * f])
 
 
 class SitePlan(Plan):
-    """While `searching`, an evaluation starts where the last one ended and stops sooner.
+    """A search sets `slack`, in nats. An evaluation then stops that far short, and the next starts from there.
 
     Otherwise its result depends on the parameters and the data alone.
     """
 
     model: LatentModel
     exact = False
-    searching = False
+    slack = 0.0
     last: Any = None
 
     @property
     def tolerance(self) -> float:
-        return SEARCH_TOLERANCE if self.searching else FINAL_TOLERANCE
+        """In nats. Few values get compared with other tools' digits, and their sweeps are cheap."""
+        return self.slack or self.data.count * min(1e-7, 1e-14 * self.data.count**2)
 
     def remember(self, state: Any) -> None:
-        if self.searching:
+        if self.slack:
             self.last = state
 
     @cached_property
@@ -75,7 +81,7 @@ class Approximation(Factorisation):
 
     def site_curvature(self, directions: Array) -> Array:
         """The average information of the regression that the sites stand for."""
-        return Factorisation.curvature(self, directions)
+        return super().curvature(directions)
 
     def precision_blocks(self) -> Array:
         W = self.sites()[0]
@@ -106,16 +112,39 @@ class OnCells(Approximation):
         Factorisation.__init__(self, plan, theta)
         self.cells, self.observations = plan.cells, Observations(plan.model, theta, plan.data.Y)
         self.level = self.cells.gather(self.model.prior_mean(theta, self.data.X).T)
-        prior_variance = self.cells.gather(self.model.prior_variance(theta, self.data.X).T)
-        self.floor: Array = WEAKEST_SITE / np.maximum(prior_variance, 1e-200)
+
+    @cached_property
+    def prior_variance(self) -> Array:
+        return self.cells.gather(self.model.prior_variance(self.theta, self.data.X).T)
+
+    @cached_property
+    def floor(self) -> Array:
+        return WEAKEST_SITE / np.maximum(self.prior_variance, 1e-200)
 
     @cached_property
     def alpha(self) -> Array:  # type: ignore[override]
         return self.cells.scatter(self.weights)
 
+    @abstractmethod
+    def times(self, vector: Array) -> Array:
+        """K · vector."""
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        """Under one ICM an output's explained variance is kᵀQk, and for many points it pays to find Q of order n."""
+        n, stiffness = self.data.n, self.data.n * np.max(self.W * self.prior_variance)
+        if self.model.m == 1 or not self.model.is_separable or len(X) < 3 * n or stiffness > MOST_STIFFNESS:
+            return super().moments(X)
+        term, variance = self.model.terms[0], self.model.prior_variance(self.theta, X)
+        for j, shares in enumerate(term.B(self.theta)):
+            Q = np.einsum("i,iab->ab", shares, self.solve(shares[:, None, None] * np.eye(n)))
+            for block in blocks(len(X), 2 * n):
+                cross = term.program.matrix(self.theta, X[block], self.data.X)
+                variance[block, j] -= np.einsum("bn,bn->b", multiply(cross, Q), cross)
+        return self.mean(X), np.maximum(variance, 0)
+
     def sites(self) -> tuple[Array, Array]:
-        blocks = np.zeros((self.data.n, self.model.m, self.model.m))
-        return add_to_diagonals(blocks, self.cells.scatter(self.W).T), self.alpha.T
+        W = np.zeros((self.data.n, self.model.m, self.model.m))
+        return add_to_diagonals(W, self.cells.scatter(self.W).T), self.alpha.T
 
 
 class DenseSites(OnCells, DenseFactorisation):
@@ -126,6 +155,7 @@ class DenseSites(OnCells, DenseFactorisation):
     def __init__(self, plan: DenseSitePlan, theta: Array) -> None:
         super().__init__(plan, theta)
         self.K = self.model.program.matrix(theta, self.cells.points, self.cells.points)
+        self.prior_variance = self.K.diagonal()
 
     def times(self, vector: Array) -> Array:
         return multiply(self.K, vector[:, None])[:, 0]

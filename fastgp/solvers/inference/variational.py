@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from fastgp._native import core
 from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data import Data, distinct_rows
 from fastgp.likelihoods.model import LatentModel, Observations
@@ -21,16 +20,15 @@ from fastgp.prediction import add_to_diagonals
 from fastgp.program import Term
 from fastgp.solvers.inducing.selection import pivots
 from fastgp.solvers.inference.acceleration import MEMORY, Sweep, settle
-from fastgp.solvers.inference.sites import Approximation, SitePlan
+from fastgp.solvers.inference.sites import Approximation, SitePlan, as_sites
 from fastgp.solvers.inference.whitened import Belief, Whitened, families
 from fastgp.solvers.protocol import paired_products
 
 KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
 CANDIDATES_PER_POINT = 16
-UNEXPLAINED = 1e-6  # the share of the prior variance at which no more points are chosen
-FINAL_TOLERANCE, SEARCH_TOLERANCE = 1e-12, 1e-7  # nats for each observed value
-MANY_VALUES = 5000  # past them, the final tolerance is the search's
-MINIBATCH_STEP = 0.7
+UNEXPLAINED = 1e-4  # of a site's variance: no more points are chosen once the rest of f has as little
+JOINT_DAMPING = 0.7  # since each class steps as if the others held still
+FIRST_STEPS = [0.7] * 3  # on the first minibatch
 
 
 class VariationalPlan(SitePlan):
@@ -50,14 +48,7 @@ class VariationalPlan(SitePlan):
         self.keeps_features = features * data.n <= KEPT_DOUBLES
         self.batch = max(1, min(batch, KEPT_DOUBLES // (2 * features)))
         self.flops = 20.0 * grams * max(linked) * data.n
-        state = grams + 3 * data.Y.size
-        self.memory = 8.0 * ((MEMORY + 8) * state + 2 * min(KEPT_DOUBLES, 3 * features * data.n))
-
-    @property
-    def tolerance(self) -> float:
-        return self.data.count * (
-            SEARCH_TOLERANCE if self.searching or self.data.count > MANY_VALUES else FINAL_TOLERANCE
-        )
+        self.memory = 8.0 * (3 * grams + 3 * (MEMORY + 8) * data.Y.size + 2 * min(KEPT_DOUBLES, 3 * features * data.n))
 
     @cached_property
     def batches(self) -> list[slice]:
@@ -77,7 +68,16 @@ class VariationalPlan(SitePlan):
         """For the sum of the terms' input kernels, since all outputs share the points."""
         terms = [Term((0,), range(0), term.products) for term in self.model.terms]
         inputs = replace(self.model, terms=terms, noise=self.model.noise[:1, :1])
-        return pivots(inputs, theta, X, inputs.program.diagonal(theta, X) + 1e-300, self.most_points, UNEXPLAINED)
+        prior, W = inputs.program.diagonal(theta, X) + 1e-300, self.strongest_site(theta)
+        return pivots(inputs, theta, X, prior / max(1.0, W), self.most_points, UNEXPLAINED)
+
+    def strongest_site(self, theta: Array) -> float:
+        """The largest, among the outputs, of a typical site's precision times the prior variance."""
+        sample = self.data.rows(evenly_spaced(self.data.n, self.batch))
+        observations, level = Observations(self.model, theta, sample.Y), self.model.prior_mean(theta, sample.X).T
+        W = np.zeros(level.shape)
+        W[sample.observed] = observations.first_site(level[sample.observed], np.ones(sample.count))[0]
+        return float((W * self.model.prior_variance(theta, sample.X).T).sum(axis=1).max() / sample.count * sample.m)
 
     def factor(self, theta: Array) -> Sparse:
         return Sparse(self, theta).optimised()
@@ -109,7 +109,7 @@ class Batch:
 class Sparse(Approximation):
     """Its `data` are the inducing points, since it predicts as a regression on them would.
 
-    The state is linear in the sites: their precisions W and shifts (m, n), then each family's A W Aᵀ and h.
+    The state is the sites: their precisions W, and W times their means, as (2, m, n).
     """
 
     plan: VariationalPlan
@@ -119,35 +119,30 @@ class Sparse(Approximation):
         Z = plan.inducing_points(theta)
         self.data = replace(plan.data, X=Z, Y=np.zeros((len(Z), self.model.m)), repeats=None)
         self.parts = [Whitened(family, theta, Z) for family in plan.families]
-        self.shapes = [(2, *plan.data.observed.shape), *((p.family.members, p.size + 1, p.size) for p in self.parts)]
-        self.ends = np.cumsum([np.prod(shape) for shape in self.shapes])
         self.kept = [Batch(self, rows) for rows in plan.batches] if plan.keeps_features else None
 
     def batches(self) -> Iterator[Batch]:
         return iter(self.kept or (Batch(self, rows) for rows in self.plan.batches))
 
-    def _views(self, state: Array) -> list[Array]:
-        return [piece.reshape(shape) for piece, shape in zip(np.split(state, self.ends[:-1]), self.shapes, strict=True)]
+    def _add(self, batch: Batch, W: Array, shifts: Array) -> None:
+        shifts = shifts - W * batch.level
+        for part, belief, A in zip(self.parts, self.beliefs, batch.features, strict=True):
+            belief.add(A, part.family.own(W), part.family.own(shifts))
 
-    def _add(self, state: Array, batch: Batch, W: Array, shifts: Array) -> None:
-        """Add to a batch's sites. Only the upper triangle of each A W Aᵀ is kept."""
-        sites, *sums = self._views(state)
-        sites[0][:, batch.rows] += W
-        sites[1][:, batch.rows] += shifts
-        for part, A, total in zip(self.parts, batch.features, sums, strict=True):
-            total[:, -1] += multiply(part.family.own(shifts - W * batch.level), A.T)
-            for gram, own in zip(total[:, :-1], part.family.own(W), strict=True):
-                core.multiply(A * own, A.T, gram, 1.0, True, True)
+    def _factorise(self, centred: bool = True) -> None:
+        for belief in self.beliefs:
+            belief.factorise(centred and self.model.is_joint)
 
-    def state_of(self, sites: Array) -> Array:
-        state = np.zeros(self.ends[-1])
+    def believe(self, sites: Array, centred: bool = True) -> None:
+        self.beliefs = [Belief(part) for part in self.parts]
         for batch in self.batches():
-            self._add(state, batch, *sites[:, :, batch.rows])
-        return state
+            self._add(batch, *sites[:, :, batch.rows])
+        self._factorise(centred)
 
-    def believe(self, state: Array, centred: bool = True) -> None:
-        (self.site_parameters, *sums), centred = self._views(state), centred and self.model.is_joint
-        self.beliefs = [Belief(total[:, :-1], total[:, -1], centred and len(total) > 1) for total in sums]
+    @cached_property
+    def whole(self) -> Batch:
+        """All rows at once: a fit learns from few enough."""
+        return self.kept[0] if self.kept and len(self.kept) == 1 else Batch(self, slice(None))
 
     def marginals(self, batch: Batch) -> tuple[Array, Array]:
         """The mean of f and the variance of Aᵀu, each (m, rows)."""
@@ -157,30 +152,31 @@ class Sparse(Approximation):
         return batch.level + found[0], found[1]
 
     def _first_sites(self) -> Array:
-        """From the likelihood at the prior mean, so that a wide prior does not make them extreme."""
         data = self.plan.data
-        sites, observations = np.zeros(self.shapes[0]), Observations(self.model, self.theta, data.Y)
-        f = self.model.prior_mean(self.theta, data.X).T[data.observed]
-        f = observations.start(f)
-        slope, W = observations.derivatives(f)[0], observations.majorant(f)
-        sites[:, data.observed] = W, slope + W * f
+        sites, observations = np.zeros((2, *data.observed.shape)), Observations(self.model, self.theta, data.Y)
+        prior = (
+            moment(self.theta, data.X).T[data.observed] for moment in (self.model.prior_mean, self.model.prior_variance)
+        )
+        sites[:, data.observed] = as_sites(*observations.first_site(*prior))
         return sites if data.repeats is None else sites * data.repeats
 
     def _stochastic_sweep(self) -> Array:
         """Minibatch steps from the prior. Each batch is met with the q of all those before it."""
-        state, first = np.zeros(self.ends[-1]), self._first_sites()
-        for batch in self.batches():
-            if batch.rows is self.plan.batches[0]:
-                self._add(state, batch, *first[:, :, batch.rows])
-            self.believe(state)
-            for _ in range(3 if batch.rows is self.plan.batches[0] else 1):
+        sites, self.beliefs = self._first_sites(), [Belief(part) for part in self.parts]
+        for number, batch in enumerate(self.batches()):
+            held = sites[:, :, batch.rows]
+            if number:
+                held[:] = 0
+            else:
+                self._add(batch, *held)
+            for step in [1.0] if number else FIRST_STEPS:
+                self._factorise()
                 mean, variance = self.marginals(batch)
                 _, slope, W = self._expected(batch, mean, variance)
-                W, held = np.maximum(W, 0), self.site_parameters[:, :, batch.rows]
-                step = MINIBATCH_STEP if held.any() else 1.0
-                self._add(state, batch, step * (W - held[0]), step * (slope + W * mean - held[1]))
-                self.believe(state)
-        return state
+                change = step * (as_sites(np.maximum(W, 0), slope, mean) - held)
+                self._add(batch, *change)
+                held += change
+        return sites
 
     def _expected(self, batch: Batch, mean: Array, variance: Array) -> tuple[float, Array, Array]:
         """E log p of a batch, its slope in each mean, and the precisions that the sites should have."""
@@ -188,38 +184,35 @@ class Sparse(Approximation):
         value, slope, by_variance = map(batch.spread, found)
         return float(value.sum()), slope, -2 * by_variance
 
-    def _sweep(self, state: Array) -> Sweep:
-        self.believe(state)
-        target, spreads = np.zeros(len(state)), np.empty(self.shapes[0][1:])
-        self.slopes, self.moments_at = np.empty(spreads.shape), np.empty(self.shapes[0])
+    def _sweep(self, sites: Array) -> Sweep:
+        self.believe(sites)
+        self.moments_at, (self.slopes, self.wanted, spreads) = np.empty(sites.shape), np.empty((3, *sites.shape[1:]))
         pulls = [-belief.means for belief in self.beliefs]
         self.log_likelihood = -sum(belief.divergence() for belief in self.beliefs)
         for batch in self.batches():
-            mean, spreads[:, batch.rows] = self.marginals(batch)
-            value, slope, W = self._expected(batch, mean, spreads[:, batch.rows])
+            rows, (mean, spread) = batch.rows, self.marginals(batch)
+            value, slope, self.wanted[:, rows] = self._expected(batch, mean, spread)
             self.log_likelihood += value
-            self.slopes[:, batch.rows], self.moments_at[:, :, batch.rows] = (
+            self.slopes[:, rows], spreads[:, rows], self.moments_at[:, :, rows] = (
                 slope,
-                (mean, spreads[:, batch.rows] + batch.rest),
+                spread,
+                (mean, spread + batch.rest),
             )
-            self._add(target, batch, W, slope + W * mean)
             for part, A, pull in zip(self.parts, batch.features, pulls, strict=True):
                 pull += multiply(part.family.own(slope), A.T)
-        self.wanted = self._views(target)[0][0]
-        residual = [0.5 * (self.wanted - self.site_parameters[0]) * spreads]
+        self.log_likelihood += 0.5 * float(np.einsum("jn,jn->", sites[0], spreads))
+        residual = [0.5 * (self.wanted - sites[0]) * spreads]
         for belief, pull in zip(self.beliefs, pulls, strict=True):
-            residual += [np.sqrt(0.5) * factor.whiten(own) for factor, own in zip(belief.factors, pull, strict=True)]
+            residual += [factor.whiten(own) for factor, own in zip(belief.factors, 0.5**0.5 * pull, strict=True)]
+        target = as_sites(self.wanted, self.slopes, self.moments_at[0])
         return Sweep(target, np.concatenate(residual, axis=None), self.log_likelihood)
 
     def optimised(self) -> Sparse:
-        plan = self.plan
-        run = partial(settle, self._sweep, tolerance=plan.tolerance, damping=0.6 if self.model.is_joint else 1.0)
-        if plan.last is not None:
-            state = self.state_of(np.array([np.maximum(plan.last[0], 0), plan.last[1]]))
-        else:
-            state = self._stochastic_sweep() if len(plan.batches) > 1 else self.state_of(self._first_sites())
+        plan, sites, damping = self.plan, self.plan.last, JOINT_DAMPING if self.model.is_joint else 1.0
+        if sites is None:
+            sites = self._stochastic_sweep() if len(plan.batches) > 1 else self._first_sites()
         with np.errstate(all="ignore"):
-            self.converged = run(state)[1]
+            sites, self.converged = settle(self._sweep, sites, plan.tolerance, damping)
         if not np.isfinite(self.log_likelihood):
             raise NotPositiveDefinite("the expected log likelihood is not finite at these parameters")
         if self.converged:
@@ -228,8 +221,7 @@ class Sparse(Approximation):
 
     def resumable(self) -> Array:
         """Sites that give this posterior, with none of negative precision."""
-        W = np.maximum(self.wanted, 0)
-        return np.array([W, self.slopes + W * self.moments_at[0]])
+        return as_sites(np.maximum(self.wanted, 0), self.slopes, self.moments_at[0])
 
     def covariance_gradient(self) -> Array:
         """At the optimum, q may be held still."""
@@ -260,8 +252,8 @@ class Sparse(Approximation):
         return self.scores("expected_scores", self.moments_at)
 
     def site_curvature(self, directions: Array) -> Array:
-        """½ Uᵀ (AᵀA + W⁻¹)⁻¹ U, from all rows at once: a fit learns from few enough."""
-        batch, total = Batch(self, slice(None)), np.zeros((directions.shape[1],) * 2)
+        """½ Uᵀ (AᵀA + W⁻¹)⁻¹ U."""
+        batch, total = self.whole, np.zeros((directions.shape[1],) * 2)
         moved = np.sqrt(2) * np.einsum("nq,qjp->jnp", self.model.basis(batch.X), directions[self.model.coefficients])
         for part, belief, A in zip(self.parts, self.beliefs, batch.features, strict=True):
             tangents = part.tangents(batch.X, A, part.family.own(self.slopes), directions)

@@ -89,26 +89,29 @@ class Whitened:
 
 
 class Belief:
-    """q(u) for each member of a family: N(P⁻¹h, P⁻¹), where P = I + A diag(W) Aᵀ.
+    """q(u) for each member of a family: N(P⁻¹h, P⁻¹), where P = I + A diag(W) Aᵀ. It starts as the prior."""
 
-    With `centred`, the members' means sum to zero. A softmax cannot see that sum, so the optimum is there.
-    """
+    def __init__(self, part: Whitened) -> None:
+        self.precisions = [Symmetric.of(np.eye(part.size)) for _ in range(part.family.members)]
+        self.shifts = np.zeros((part.family.members, part.size))
 
-    def __init__(self, grams: Array, shifts: Array, centred: bool) -> None:
-        self.factors = []
-        for gram in grams:
-            matrix = Symmetric.of(gram)
-            matrix.diagonal[:] += 1
-            self.factors.append(Cholesky(matrix, (0.0,)))
-        self.means = np.array([factor.solve(shift) for factor, shift in zip(self.factors, shifts, strict=True)])
-        if centred:
-            self.means -= self.means.mean(axis=0)
+    def add(self, A: Array, W: Array, shifts: Array) -> None:
+        """Take in some sites, each (members, cells)."""
+        self.shifts += multiply(shifts, A.T)
+        for precision, own in zip(self.precisions, W, strict=True):
+            precision.add_product(A * own, A.T)
+
+    def factorise(self, centred: bool) -> None:
+        """With `centred`, the members' means sum to zero. A softmax cannot see that sum, so the optimum is there."""
+        self.factors = [Cholesky(precision, (0.0,)) for precision in self.precisions]
+        self.means = np.array([factor.solve(shift) for factor, shift in zip(self.factors, self.shifts, strict=True)])
+        if centred and len(self.means) > 1:
+            self.means -= self.means.sum(axis=0) / len(self.means)
 
     def marginals(self, A: Array) -> tuple[Array, Array]:
         """Of Aᵀu, each (members, cells)."""
         return multiply(self.means, A), np.array([factor.quadratic_forms(A) for factor in self.factors])
 
     def divergence(self) -> float:
-        """From the prior."""
-        spreads = sum(f.inverse(out=f.matrix).diagonal.sum() - f.n + f.log_determinant for f in self.factors)
-        return 0.5 * float(spreads + np.sum(self.means**2))
+        """From the prior, but for the trace of P⁻¹ − I, which is minus the sum of W times each cell's variance."""
+        return 0.5 * (sum(factor.log_determinant for factor in self.factors) + float(np.vdot(self.means, self.means)))
