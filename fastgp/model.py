@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fastgp._native.core import Program
-from fastgp.arrays import Array, Indices
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.data import Data
 from fastgp.linalg import multiply
-from fastgp.program import Layout, Term, compile_program, with_outputs
+from fastgp.program import Layout, Term, compile_program, point_slopes, with_outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +119,29 @@ class Model:
             outputs = list(term.outputs)
             total[:, outputs] += term.program.matvec(theta, X, Z, multiply(weights[outputs].T, term.B(theta)))
         return total
+
+    def slopes(self, theta: Array, Z: Array, weights: Array, X: Array, output: int) -> Array:
+        """The gradient in each X[b] of Σᵢᵣ weights[i, r, b] · cov(fᵢ(Z[r]), f_output(X[b])). b may be broadcast."""
+        total = np.zeros(X.shape)
+        for term in (term for term in self.terms if output in term.outputs):
+            mixing = term.B(theta)[term.outputs.index(output)]
+            own = weights if term.outputs == tuple(range(self.m)) else weights[list(term.outputs)]
+            if term.is_separable:
+                total += point_slopes(term.program, theta, Z, X, np.einsum("i,irb->rb", mixing, own))
+            else:
+                mixed = (mixing[:, None, None] * own).reshape(self.m * len(Z), -1)
+                total += point_slopes(term.program, theta, self.all_cells(Z), with_outputs(X, output), mixed)[:, :-1]
+        return total
+
+    def prior_variance_slopes(self, theta: Array, X: Array) -> Array:
+        """(n, m, d). Only a dot product's variance depends on the place."""
+        found = np.zeros((len(X), self.m, X.shape[1]))
+        for term in self.terms:
+            if any(factor.kind == "dot" for product in term.products for factor in product):
+                for rows in blocks(len(X), 1 << 16):
+                    own = 2 * point_slopes(term.program, theta, X[rows], X[rows], np.eye(len(X[rows])))
+                    found[rows, list(term.outputs)] += term.B(theta).diagonal()[:, None] * own[:, None]
+        return found
 
     def groups(self) -> list[list[int]]:
         """The outputs, split into groups that no term and no noise links."""

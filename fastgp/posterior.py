@@ -15,9 +15,10 @@ from fastgp.linalg.memory import require_memory
 from fastgp.parallel import spread_rows
 from fastgp.prediction import Labels, Prediction, add_to_diagonals
 from fastgp.queries.conditionals import Imputation, Moments, leave_one_out
+from fastgp.queries.covariance import joint_covariance, square_covariance
 from fastgp.queries.gradients import Gradient, mean_gradient, std_gradient
 from fastgp.queries.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
-from fastgp.queries.sampling import joint_covariance, latent_draws, noise_draws
+from fastgp.queries.sampling import latent_draws, noise_draws
 from fastgp.report import Report
 from fastgp.saving import Place, save
 from fastgp.solvers.protocol import Factorisation
@@ -182,14 +183,11 @@ class Posterior:
         With `noise` it is that of new observations. Those at Z are other observations, unless Z is X or None.
         """
         first, data = self.data.admit("X", X)
-        is_square = Z is None or Z is X
-        found = joint_covariance(self.factorisation, first, first if is_square else data.points("Z", Z))
-        if is_square:
-            found += found.T
-            found /= 2
-            np.fill_diagonal(found, np.maximum(found.diagonal(), 0))
-            if noise:
-                np.einsum("ibjb->bij", found.reshape((data.m, len(first)) * 2))[:] += self._noise
+        if Z is not None and Z is not X:
+            return joint_covariance(self.factorisation, first, data.points("Z", Z))
+        found = square_covariance(self.factorisation, first)
+        if noise:
+            np.einsum("ibjb->bij", found.reshape((data.m, len(first)) * 2))[:] += self._noise
         return found
 
     def sample(self, X: Any, count: int = 1, seed: Any = 0, noise: bool = False, exact: bool = False) -> Array:

@@ -45,6 +45,13 @@ def python_kernels(products: Products) -> list[str]:
     return [factor.formula.name for product in products for factor in product if factor.formula is not None]
 
 
+def point_slopes(program: Program, theta: Array, Z: Array, X: Array, weights: Array) -> Array:
+    """The gradient in each X[b] of Σᵣ weights[r, b] · k(Z[r], X[b]), shaped like X. b may be broadcast."""
+    found, weights = np.empty(X.shape), np.ascontiguousarray(np.broadcast_to(weights, (len(Z), len(X))))
+    program.pullback(theta, Z, X, weights, False, found.reshape(-1))
+    return found
+
+
 def span(slots: range) -> slice:
     return slice(slots.start, slots.stop)
 

@@ -23,7 +23,7 @@ def lattice(*sizes):
         (200, 4, 0, "kronecker"),
         (200, 4, 0.02, "kronecker with gaps"),
         (200, 4, 0.7, "dense"),
-        (400, 50, 0.3, "kronecker with conjugate gradients"),
+        (400, 70, 0.4, "kronecker with conjugate gradients"),
     ],
 )
 def test_auto_picks_by_the_gaps(rng, n, m, missing, expected):

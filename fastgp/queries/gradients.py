@@ -10,10 +10,6 @@ import numpy as np
 
 from fastgp.arrays import Array, blocks
 from fastgp.means import ones
-from fastgp.model import Model
-from fastgp.program import with_outputs
-from fastgp.solvers.gaps import Iterative
-from fastgp.solvers.parts import by_part
 from fastgp.solvers.protocol import Factorisation
 
 STEP = 1e-5  # of the distance over which a function changes, for central differences
@@ -30,23 +26,6 @@ class Gradient:
     def latent_std(self) -> Array:
         """Computed on request: it takes O(n²) a point, where the mean's takes O(n)."""
         return self._latent_std()
-
-
-def _pulled(model: Model, theta: Array, old: Array, X: Array, output: int, weights: Array) -> Array:
-    """The gradient in each X[b] of Σᵢᵣ weights[i, r, b] · cov(fᵢ(old[r]), f_output(X[b])). b may be broadcast."""
-    total = np.zeros(X.shape)
-    for term in (term for term in model.terms if output in term.outputs):
-        outputs, position = list(term.outputs), term.outputs.index(output)
-        mixing, own = term.B(theta)[position], weights if term.outputs == tuple(range(model.m)) else weights[outputs]
-        if term.is_separable:
-            first, second, mixed = old, X, np.einsum("i,irb->rb", mixing, own)
-        else:
-            first, second = model.all_cells(old), with_outputs(X, output)
-            mixed = (mixing[:, None, None] * own).reshape(len(first), -1)
-        found, mixed = np.empty(second.shape), np.ascontiguousarray(np.broadcast_to(mixed, (len(first), len(X))))
-        term.program.pullback(theta, first, second, mixed, False, found.reshape(-1))
-        total += found[:, : X.shape[1]]
-    return total
 
 
 def differences(function: Callable[[Array], Array], X: Array, lengths: Array) -> Array:
@@ -80,54 +59,29 @@ def characteristic_lengths(factorisation: Factorisation) -> Array:
 
 
 def _mean_gradient(factorisation: Factorisation, X: Array) -> Array:
-    model, theta, data = factorisation.model, factorisation.theta, factorisation.data
-    if (own := factorisation.input_gradients(X)) is not None:
-        found = own[0]
-    elif factorisation.plan.exact or isinstance(factorisation, Iterative):
-        found, weights = np.empty((len(X), model.m, data.d)), factorisation.alpha[:, :, None]
-        for block in blocks(len(X), data.Y.size, least=8):
-            for output in range(model.m):
-                found[block, output] = _pulled(model, theta, data.X, X[block], output, weights)
-    else:
+    model, theta = factorisation.model, factorisation.theta
+    if (found := factorisation.mean_slopes(X)) is None:
         return differences(factorisation.mean, X, characteristic_lengths(factorisation))
     if model.basis is not ones:
         # Differences of the basis, not of the mean, are exact for a linear one whatever the columns' offsets.
         lengths = characteristic_lengths(factorisation)
-        for block in blocks(len(X), len(model.coefficients) * data.d):
-            found[block] += np.einsum(
-                "bqc,qj->bjc", differences(model.basis, X[block], lengths), theta[model.coefficients]
-            )
+        for block in blocks(len(X), len(model.coefficients) * X.shape[1]):
+            basis_slopes = differences(model.basis, X[block], lengths)
+            found[block] += np.einsum("bqc,qj->bjc", basis_slopes, theta[model.coefficients])
     return found
 
 
 def _variance_gradient(factorisation: Factorisation, X: Array) -> Array:
-    """∂k(x, x) − 2 ∂k(x)ᵀ C⁻¹ k(x)."""
-    model, theta, data = factorisation.model, factorisation.theta, factorisation.data
-    if (own := factorisation.input_gradients(X)) is not None:
-        return own[1]
-    if not factorisation.plan.exact:
+    if (found := factorisation.variance_slopes(X)) is None:
         return differences(lambda Z: factorisation.moments(Z)[1], X, characteristic_lengths(factorisation))
-    found = np.empty((len(X), model.m, data.d))
-    is_stationary = all(factor.kind != "dot" for term in model.terms for part in term.products for factor in part)
-    for block in blocks(len(X), max(data.n * model.m**2, 16_384)):
-        points = X[block]
-        solved = factorisation.solve(factorisation.cross(points)).reshape(model.m, data.n, model.m, len(points))
-        for output in range(model.m):
-            found[block, output] = -2 * _pulled(model, theta, data.X, points, output, solved[:, :, output])
-            if not is_stationary:
-                itself = (np.arange(model.m) == output)[:, None, None] * np.eye(len(points))
-                found[block, output] += 2 * _pulled(model, theta, points, points, output, itself)
     return found
 
 
 def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
-    return by_part(factorisation, lambda part: _mean_gradient(part, X), 1)
+    return factorisation.by_part(lambda part: _mean_gradient(part, X), 1)
 
 
 def std_gradient(factorisation: Factorisation, X: Array) -> Array:
     """Zero where the std is: it has a corner there."""
-    std = np.sqrt(factorisation.moments(X)[1])
-    return (
-        by_part(factorisation, lambda part: _variance_gradient(part, X), 1)
-        / np.where(std > 0, 2 * std, np.inf)[:, :, None]
-    )
+    std = np.sqrt(factorisation.moments(X)[1])[:, :, None]
+    return factorisation.by_part(lambda part: _variance_gradient(part, X), 1) / np.where(std > 0, 2 * std, np.inf)

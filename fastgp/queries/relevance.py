@@ -10,7 +10,8 @@ import numpy as np
 from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data import Data
 
-SAMPLED_ROWS = 400
+SAMPLED_ROWS, SCREENING_ROWS = 400, 40
+MANY_COLUMNS, SCREENED_OUT = 50, 0.01  # the latter of the largest relevance
 DEFAULT_THRESHOLD = 0.1  # of the largest relevance
 
 
@@ -20,12 +21,20 @@ def shuffling_effects(mean: Callable[[Array], Array], data: Data) -> Array:
     rows = np.resize(evenly_spaced(data.n, SAMPLED_ROWS), SAMPLED_ROWS)
     X, donors = data.X[rows], data.X[draw.permutation(rows)]
     spread, baseline = np.nanstd(data.Y, axis=0), mean(X)
-    found = np.empty(data.d)
-    for column in range(data.d):
-        shuffled = X.copy()
-        shuffled[:, column] = donors[:, column]
-        change = np.sqrt(np.mean((mean(shuffled) - baseline) ** 2, axis=0) / 2)
-        found[column] = np.max(change / np.where(spread > 0, spread, np.inf))
+    spread = np.where(spread > 0, spread, np.inf)
+
+    def effect(column: int, count: int) -> float:
+        shuffled = X[:: SAMPLED_ROWS // count].copy()
+        shuffled[:, column] = donors[:: SAMPLED_ROWS // count, column]
+        change = mean(shuffled) - baseline[:: SAMPLED_ROWS // count]
+        return float(np.max(np.sqrt(np.mean(change**2, axis=0) / 2) / spread))
+
+    if data.d <= MANY_COLUMNS:
+        return np.array([effect(column, SAMPLED_ROWS) for column in range(data.d)])
+    # Each column costs a prediction over all columns, so those that hardly matter are measured only roughly.
+    found = np.array([effect(column, SCREENING_ROWS) for column in range(data.d)])
+    for column in np.flatnonzero(found > SCREENED_OUT * found.max()):
+        found[column] = effect(column, SAMPLED_ROWS)
     return found
 
 

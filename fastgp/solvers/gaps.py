@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from fastgp.arrays import Array
+from fastgp._native import core
+from fastgp.arrays import Array, blocks
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.conjugate import Solution, conjugate_gradients
 from fastgp.solvers.kronecker import KroneckerFactorisation, KroneckerPlan
@@ -37,8 +40,9 @@ class SchurPlan(GapsPlan):
     def __init__(self, whole: KroneckerPlan) -> None:
         super().__init__(whole)
         self.name, cells = f"{whole.name} with gaps", self.data.Y.size
-        self.flops = whole.flops + self.missing * (1.5 * whole.solve_flops + cells * (2.0 * self.missing + 600))
-        self.memory = whole.memory + 8.0 * self.missing * (5 * cells + self.missing)
+        moving = 2 * min(2.0 * self.data.n * self.missing, whole.solve_flops / 2)
+        self.flops = whole.flops + self.missing * (1.5 * whole.solve_flops + moving + 600.0 * cells + self.missing**2)
+        self.memory = whole.memory + 8.0 * self.missing * (4 * cells + 3 * self.missing)
 
     def factor(self, theta: Array) -> Factorisation:
         return Schur(self, self.whole.algebra(theta, LEAST_NOISE_WITH_GAPS))
@@ -47,7 +51,7 @@ class SchurPlan(GapsPlan):
 class IterativePlan(GapsPlan):
     """`whole` must solve by eigendecomposition."""
 
-    exact = False
+    exact, solves_exactly, covariance_cost = False, True, "high"
 
     def __init__(self, whole: KroneckerPlan, probes: int, seed: int) -> None:
         super().__init__(whole)
@@ -70,8 +74,17 @@ class Gaps(KroneckerFactorisation):
         self.solved, self._filled_density = algebra.score(self.filled)
 
     @abstractmethod
+    def solve_gaps(self, targets: Array) -> Array:
+        """P_MM⁻¹ targets."""
+
+    def placed(self, in_gaps: Array) -> Array:
+        vectors = np.zeros((*self.missing.shape, in_gaps.shape[1]))
+        vectors[self.missing] = in_gaps
+        return vectors
+
     def fill(self, vectors: Array) -> Array:
         """Vectors that are zero in the gaps, with the values there that make P·vectors zero there."""
+        return vectors - self.placed(self.solve_gaps(self.algebra.solve(vectors)[self.missing]))
 
     @property
     @abstractmethod
@@ -126,24 +139,54 @@ class Gaps(KroneckerFactorisation):
         unexplained = self._unexplained(X)
         return super().explained_output_covariance(X) - paired_products(unexplained, unexplained)
 
+    def variance_weights(self, X: Array) -> Array:
+        weights, unexplained = super().variance_weights(X), self._unexplained(X)
+        T = self._T_by_row.reshape(self.model.m, -1, self.data.n)
+        for output, own in enumerate(weights):
+            own -= multiply(mix(self.loadings[[output]], T)[0].T, unexplained[:, output])
+        return weights
+
 
 class Schur(Gaps):
-    def __init__(self, plan: GapsPlan, algebra: Separable) -> None:
-        outputs, rows = np.nonzero(~plan.data.observed)
-        indicators = np.zeros((1, plan.data.n, len(rows)))
-        indicators[0, rows, np.arange(len(rows))] = 1
-        rotated = algebra.V.T[:, None, outputs] * algebra.systems.into_basis(indicators)
-        self.columns = algebra.systems.solve(rotated).reshape(-1, len(rows))  # P_·M, rotated
-        corner = Symmetric(len(rows))
-        corner.add_product(rotated.reshape(self.columns.shape).T, self.columns, accumulate=False)
-        self.corner = Cholesky(corner)
-        super().__init__(plan, algebra)
+    @cached_property
+    def _rows(self) -> list[tuple[slice, Array]] | None:
+        """Each output's gaps, and their rows of the systems' basis. None where rotating all cells is cheaper."""
+        outputs, rows = np.nonzero(self.missing)
+        if 4 * self.data.n * len(rows) > self.whole.solve_flops:
+            return None
+        blank, position = np.unique(rows, return_inverse=True)
+        indicators = np.zeros((1, self.data.n, len(blank)))
+        indicators[0, blank, np.arange(len(blank))] = 1
+        basis, edges = self.algebra.systems.into_basis(indicators)[0].T, outputs.searchsorted(range(self.data.m + 1))
+        return [(slice(*ends), basis[position[slice(*ends)]]) for ends in pairwise(edges)]
 
-    def fill(self, vectors: Array) -> Array:
-        pulls = multiply(self.columns.T, self.algebra.rotate(vectors).reshape(len(self.columns), -1))
-        filled = vectors.copy()
-        filled[self.missing] = -self.corner.solve(pulls, overwrite=True)
-        return filled
+    def _precision_times(self, in_gaps: Array) -> Array:
+        """P_·M times values in the gaps, rotated."""
+        if self._rows is None:
+            return self.algebra.systems.solve(self.algebra.rotate(self.placed(in_gaps)))
+        placed = np.stack([multiply(basis.T, in_gaps[own]) for own, basis in self._rows])
+        return self.algebra.systems.solve(mix(self.algebra.V.T, placed))
+
+    def _in_gaps(self, rotated: Array) -> Array:
+        if self._rows is None:
+            return self.algebra.rotate_back(rotated)[self.missing]
+        by_output = zip(self._rows, mix(self.algebra.V, rotated), strict=True)
+        return np.concatenate([multiply(basis, own) for (_, basis), own in by_output])
+
+    def _by_columns(self, compute: Callable[[Array], Array], in_gaps: Array, out: Array) -> Array:
+        for block in blocks(len(in_gaps), 4 * self.missing.size, least=96):
+            out[..., block] = compute(in_gaps[:, block])
+        return out
+
+    @cached_property
+    def corner(self) -> Cholesky:
+        """Of P_MM."""
+        matrix = Symmetric(count := int(self.missing.sum()))
+        self._by_columns(lambda units: self._in_gaps(self._precision_times(units)), np.eye(count), matrix.upper)
+        return Cholesky(matrix)
+
+    def solve_gaps(self, targets: Array) -> Array:
+        return self.corner.solve(targets, overwrite=True)
 
     @property
     def gap_log_determinant(self) -> float:
@@ -152,7 +195,18 @@ class Schur(Gaps):
     @cached_property
     def T(self) -> Array:
         root = self.corner.unwhiten(np.eye(self.corner.n), overwrite=True)
-        return multiply(self.columns, root).reshape(self.model.m, self.data.n, -1)
+        # Laid out as predictions read it, so that they need no copy.
+        T = np.empty((self.data.m, len(root), self.data.n)).transpose(0, 2, 1)
+        return self._by_columns(self._precision_times, root, T)
+
+    @property
+    def doubles_per_covariance(self) -> int:
+        return super().doubles_per_covariance + self.doubles_per_point
+
+    def covariance(self, X: Array, Z: Array) -> Array:
+        found, left = super().covariance(X, Z), self._unexplained(X).reshape(self.corner.n, -1)
+        right = left if X is Z else self._unexplained(Z).reshape(self.corner.n, -1)
+        return core.multiply(left.T, right, found, 1.0, True)
 
 
 class Iterative(Gaps):
@@ -163,24 +217,21 @@ class Iterative(Gaps):
         self.diagonal = mix(algebra.V**2, algebra.systems.inverse_diagonals())[~plan.data.observed][:, None]
         super().__init__(plan, algebra)
 
-    def _placed(self, in_gaps: Array) -> Array:
-        vectors = np.zeros((*self.missing.shape, in_gaps.shape[1]))
-        vectors[self.missing] = in_gaps
-        return vectors
-
-    def _solve_gaps(self, targets: Array, tolerance: float) -> Solution:
+    def _iterate(self, targets: Array, tolerance: float) -> Solution:
         """P_MM⁻¹ targets, preconditioned by its diagonal."""
 
         def apply(in_gaps: Array) -> Array:
-            return self.algebra.solve(self._placed(in_gaps))[self.missing]
+            return self.algebra.solve(self.placed(in_gaps))[self.missing]
 
         solution = conjugate_gradients(apply, targets, lambda in_gaps: in_gaps / self.diagonal, tolerance)
         self.converged &= solution.converged
         return solution
 
-    def fill(self, vectors: Array) -> Array:
-        pulls = self.algebra.solve(vectors)[self.missing]
-        return vectors - self._placed(self._solve_gaps(pulls, SOLVE_TOLERANCE).vectors)
+    def solve_gaps(self, targets: Array) -> Array:
+        return self._iterate(targets, SOLVE_TOLERANCE).vectors
+
+    # A few probes show each variance, but not the covariances between many points.
+    covariance, doubles_per_covariance = Factorisation.covariance, Factorisation.doubles_per_covariance
 
     def _signs(self, shape: tuple[int, ...], batch: int) -> Array:
         return np.random.default_rng([self.seed, batch]).choice([-1.0, 1.0], (*shape, FITTING_PROBES))
@@ -192,7 +243,7 @@ class Iterative(Gaps):
     @cached_property
     def gap_log_determinant(self) -> float:
         probes = (np.sqrt(self.diagonal) * self._signs((len(self.diagonal),), batch) for batch in self._batches[:2])
-        forms = [self._solve_gaps(probe, PROBE_TOLERANCE).log_forms() for probe in probes]
+        forms = [self._iterate(probe, PROBE_TOLERANCE).log_forms() for probe in probes]
         return float(np.log(self.diagonal).sum() + np.mean(forms))
 
     def _scatter(self, batch: int) -> Array:
@@ -200,7 +251,7 @@ class Iterative(Gaps):
         algebra = self.algebra
         white = algebra.systems.into_basis(mix(algebra.rotation.T, self._signs(self.missing.shape, batch)))
         pulls = algebra.rotate_back(white * np.sqrt(algebra.systems.reciprocals)[:, :, None])[self.missing]
-        return self._placed(self._solve_gaps(pulls, PROBE_TOLERANCE).vectors)
+        return self.placed(self._iterate(pulls, PROBE_TOLERANCE).vectors)
 
     @cached_property
     def T(self) -> Array:

@@ -20,6 +20,7 @@ from fastgp.solvers.regrouped import RegroupedPlan
 from fastgp.solvers.shifted import Axis, Shifted, Spectral, Spectrum, contract_axes, spectral_flops
 
 LEAST_FILL = 0.5  # of a grid's nodes, or of those that two axes span, for it to count as one
+LARGE_GRID = 10_000  # nodes; a formula for derivatives visits each, where predictions go axis by axis
 
 
 class GridAxis(NamedTuple):
@@ -117,6 +118,7 @@ class GridPlan(KroneckerPlan):
         self.flops = spectral_flops(sizes) + 2 * self.solve_flops + 2e3 * data.Y.size
         self.memory = 40.0 * sum(size**2 for size in sizes) + 250.0 * data.Y.size
         self.doubles_per_point = 2 * sum(sizes) + data.Y.size // sizes[-1]
+        self.prefers_differences = data.n >= LARGE_GRID
 
     def systems(self, theta: Array, b: Array, s: Array) -> Shifted:
         return Spectral(Spectrum(self.axes, theta), b, s)

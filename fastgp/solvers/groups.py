@@ -93,6 +93,9 @@ class Groups(Factorisation):
     def mean(self, X: Array) -> Array:
         return self._side_by_side(lambda group, part: part.mean(X), 1)
 
+    def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
+        return self._side_by_side(lambda group, part: part.by_part(compute, axis), axis)
+
     def rough_mean(self, X: Array) -> Array:
         return self._side_by_side(lambda group, part: part.rough_mean(X), 1)
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from fastgp.arrays import Array, evenly_spaced
+from fastgp._native import core
+from fastgp.arrays import Array, blocks, evenly_spaced
 from fastgp.data import Data
-from fastgp.linalg import multiply
+from fastgp.linalg import along, multiply
 from fastgp.model import Model
+from fastgp.program import point_slopes
 from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Shortcut, Unsuitable
-from fastgp.solvers.separable import InEigenbasis, Separable
+from fastgp.solvers.separable import InEigenbasis, Separable, mix
 from fastgp.solvers.shifted import (
     Axis,
     Banded,
@@ -41,6 +44,7 @@ class KroneckerPlan(Plan):
     """The covariance of all m·n cells, observed or not."""
 
     name = "kronecker"
+    prefers_differences = False  # for derivatives in the inputs
 
     def __init__(self, model: Model, data: Data, budget: float, method: str = "auto") -> None:
         require_separable(model, data)
@@ -155,6 +159,54 @@ class KroneckerFactorisation(Factorisation):
     def explained_output_covariance(self, X: Array) -> Array:
         systems = self.algebra.systems
         return _weighted_outer_products(self.loadings, systems.explained(systems.crosses(X)))
+
+    @property
+    def doubles_per_covariance(self) -> int:
+        return 2 * self.data.Y.size
+
+    def _crosses(self, X: Array) -> tuple[Array, Array]:
+        """k(x) in the systems' basis, (n, n*), and each Cⱼ⁻¹ k(x)."""
+        cross = reduce(_by_column_products, self.algebra.systems.crosses(X))
+        return cross, self.algebra.systems.solve(np.broadcast_to(cross, (self.model.m, *cross.shape)))
+
+    def covariance(self, X: Array, Z: Array) -> Array:
+        """Each system explains k(x)ᵀ Cⱼ⁻¹ k(z), and the loadings mix those."""
+        m, term, (cross, solved) = self.model.m, self.model.terms[0], self._crosses(Z)
+        cross = cross if X is Z else reduce(_by_column_products, self.algebra.systems.crosses(X))
+        parts = np.concatenate([term.program.matrix(self.theta, X, Z)[None], along(cross.T, solved)])
+        shares = np.concatenate([self.algebra.B[:, :, None], -self.loadings[:, None] * self.loadings], axis=2)
+        found = np.empty((m, len(X), m, len(Z)))
+        for output in range(m):
+            core.multiply(shares[output], parts.transpose(1, 0, 2), found[output])
+        return found.reshape(m * len(X), -1)
+
+    def _kernel_slopes(self, X: Array, weights: Callable[[Array], Iterable[Array]]) -> Array:
+        """Of k alone at the training rows, under each output's `weights` (n, n*) for a block of the points."""
+        found, program = np.empty((len(X), self.model.m, self.data.d)), self.model.terms[0].program
+        for block in blocks(len(X), 3 * self.data.Y.size, least=24):
+            for output, own in enumerate(weights(X[block])):
+                found[block, output] = point_slopes(program, self.theta, self.data.X, X[block], own)
+        return found
+
+    def mean_slopes(self, X: Array) -> Array | None:
+        if self.whole.prefers_differences:
+            return None
+        return self._kernel_slopes(X, lambda _: multiply(self.algebra.B, self.alpha)[:, :, None])
+
+    def variance_weights(self, X: Array) -> Array:
+        """For each output, the w in the systems' basis for which the variance changes by −2 wᵀ ∂k(x)."""
+        return mix(self.loadings**2, self._crosses(X)[1])
+
+    def variance_slopes(self, X: Array) -> Array | None:
+        if self.whole.prefers_differences:
+            return None
+        explained = self._kernel_slopes(X, lambda part: self.algebra.systems.out_of_basis(self.variance_weights(part)))
+        return self.model.prior_variance_slopes(self.theta, X) - 2 * explained
+
+
+def _by_column_products(left: Array, right: Array) -> Array:
+    """The Kronecker product of each column of one with the same column of the other."""
+    return (left[:, None] * right).reshape(-1, right.shape[1])
 
 
 def _weighted_outer_products(vectors: Array, weights: Array) -> Array:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -41,9 +41,16 @@ class Plan(ABC):
     exact = True
     flops: float  # of one likelihood and gradient, at the rate of a matrix product
     memory: float  # bytes at the peak
+    # What a covariance between new points costs, beside an exact solver's. It decides how to sample.
+    covariance_cost: Literal["low", "usual", "high"] = "usual"
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model, self.data = model, data
+
+    @property
+    def solves_exactly(self) -> bool:
+        """Whether α and `solve` are those of the model's own C, even if the likelihood is an estimate."""
+        return self.exact
 
     @abstractmethod
     def factor(self, theta: Array) -> Factorisation:
@@ -154,10 +161,35 @@ class Factorisation(Evaluation):
         """`mean`, or a cheaper one that is good enough for ranking the inputs."""
         return self.mean(X)
 
-    def input_gradients(self, X: Array) -> tuple[Array, Array] | None:
-        """From a solver whose predictions are smooth only piecewise: the derivatives (n*, m, d) of the mean, less
-        the prior's, and of the variance."""
-        return None
+    def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
+        """Something about new points, from each independent group of outputs, joined along `axis`."""
+        return compute(self)
+
+    def mean_slopes(self, X: Array) -> Array | None:
+        """The derivatives (n*, m, d) of the mean less the prior's, or None if only differences give them."""
+        if not self.plan.solves_exactly:
+            return None
+        weights = self.alpha[:, :, None]
+        return self.slopes_by_output(X, self.data.Y.size, lambda _: [weights] * self.model.m)
+
+    def variance_slopes(self, X: Array) -> Array | None:
+        """The same for the variance: ∂k(x, x) − 2 ∂k(x)ᵀ C⁻¹ k(x)."""
+        if not self.plan.exact:
+            return None
+        m, n = self.alpha.shape
+
+        def solved(points: Array) -> Array:
+            return np.moveaxis(self.solve(self.cross(points)).reshape(m, n, m, len(points)), 2, 0)
+
+        return self.model.prior_variance_slopes(self.theta, X) - 2 * self.slopes_by_output(X, n * m * m, solved)
+
+    def slopes_by_output(self, X: Array, doubles: int, weights: Callable[[Array], Iterable[Array]]) -> Array:
+        """`Model.slopes` at the training rows, under each output's `weights` for a block of the points."""
+        found = np.empty((len(X), self.model.m, self.data.d))
+        for block in blocks(len(X), doubles, least=24):
+            for output, own in enumerate(weights(X[block])):
+                found[block, output] = self.model.slopes(self.theta, self.data.X, own, X[block], output)
+        return found
 
     def output_covariance(self, X: Array) -> Array:
         """(n*, m, m)."""
@@ -175,6 +207,11 @@ class Factorisation(Evaluation):
     @property
     def doubles_per_point(self) -> int:
         """The workspace of a prediction, which sets the size of its blocks."""
+        return self.data.n * self.model.m**2
+
+    @property
+    def doubles_per_covariance(self) -> int:
+        """The same for a point of `covariance`."""
         return self.data.n * self.model.m**2
 
     def cross(self, X: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -103,8 +104,12 @@ class Regrouped(Factorisation):
     def rough_mean(self, X: Array) -> Array:
         return self.inner.rough_mean(X)
 
-    def input_gradients(self, X: Array) -> tuple[Array, Array] | None:
-        return self.inner.input_gradients(X)
+    def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
+        return self.inner.by_part(compute, axis)
+
+    @property
+    def doubles_per_covariance(self) -> int:
+        return self.inner.doubles_per_covariance
 
     def output_covariance(self, X: Array) -> Array:
         return self.inner.output_covariance(X)

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import combinations_with_replacement, pairwise
 from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
+from fastgp.arrays import Array, Indices
 from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
 from fastgp.model import Model
 from fastgp.program import span
@@ -90,32 +91,71 @@ class Separable:
         In system j every tangent is a combination of the same few features: each Kαₖ, each αₖ, the mean's
         basis and each ∂K·αⱼ. So the solves number O(m), where the directions number O(m²).
         """
-        model, systems, count = self.model, self.systems, directions.shape[1]
+        model, systems, count, m = self.model, self.systems, directions.shape[1], self.model.m
 
         def both_sides(changes: Array) -> Array:
-            return along(self.V.T, mix(self.V.T, changes.reshape(model.m, model.m, count)))
+            return along(self.V.T, mix(self.V.T, changes.reshape(m, m, -1)))
 
-        features, weights = [alpha[:, :, 0].T], [both_sides(directions[model.noise] / self.repeats)]
-        if table := model.terms[0].table:
-            features.append(systems.times_K(features[0][None])[0])
-            weights.append(both_sides(directions[span(table)]))
+        # Most directions move B alone, and most others do not move it. Each kind has its own features.
+        slots, tangents = systems.tangents(alpha[:, :, 0])
+        moved = _moving(directions, model.noise, model.coefficients, slots)
+        features, weights = (
+            [alpha[:, :, 0].T],
+            [both_sides(directions[np.ix_(model.noise.ravel(), moved)] / self.repeats)],
+        )
         if basis is not None:
             features.append(math.sqrt(2) * systems.into_basis(basis[None])[0])
-            weights.append(mix(self.V.T, directions[model.coefficients.T]))
-        slots, tangents = systems.tangents(alpha[:, :, 0])
-        weights.append(self.b[:, None, None] * directions[slots])
-        combinations, shared = np.concatenate(weights, axis=1), np.concatenate(features, axis=1)
-        whole, removed = np.zeros((count, count)), np.zeros((0 if less is None else less.shape[2], count))
-        for j, combination in enumerate(combinations):
-            own = np.concatenate([shared, tangents[j]], axis=1)
-            if len(own) < 2 * own.shape[1]:  # with so few rows, the tangents themselves are no larger
-                own = multiply(own, combination)
-                whole += systems.inner_products(j, own)
-                removed += 0 if less is None else multiply(less[j].T, own)
-            else:
-                whole += multiply(combination.T, multiply(systems.inner_products(j, own), combination))
-                removed += 0 if less is None else multiply(multiply(less[j].T, own), combination)
-        return 0.5 * (whole - multiply(removed.T, removed))
+            weights.append(mix(self.V.T, directions[model.coefficients.T][:, :, moved]))
+        weights.append(self.b[:, None, None] * directions[np.ix_(slots, moved)])
+        kinds = [(moved, np.concatenate(weights, axis=1))]
+        if table := model.terms[0].table:
+            moved = _moving(directions, np.array(table))
+            features.insert(0, systems.times_K(features[0][None])[0])
+            kinds.insert(0, (moved, both_sides(directions[span(table), moved])))
+        shared = np.concatenate(features, axis=1)
+        own = [np.concatenate([shared, tangents[j]], axis=1) for j in range(m)]
+        whole = _combined_forms([systems.inner_products(j, own[j]) for j in range(m)], kinds, count)
+        if less is not None:
+            removed = _combined([multiply(less[j].T, own[j]) for j in range(m)], kinds, count)
+            whole -= multiply(removed.T, removed)
+        return 0.5 * whole
+
+
+# Some directions, and in each system their weights on a run of the features: (m, features, directions).
+Kinds = list[tuple[Indices, Array]]
+
+
+def _moving(directions: Array, *slots: Indices) -> Indices:
+    return np.flatnonzero(directions[np.unique(np.concatenate(slots, axis=None))].any(axis=0))
+
+
+def _runs(kinds: Kinds) -> list[tuple[slice, Indices, Array]]:
+    edges = np.cumsum([0, *(weights.shape[1] for _, weights in kinds)])
+    return [(slice(*ends), *kind) for ends, kind in zip(pairwise(edges), kinds, strict=True) if len(kind[0])]
+
+
+def _combined(by_feature: list[Array], kinds: Kinds, count: int) -> Array:
+    """Σⱼ by_feature[j] · weightsⱼ."""
+    total = np.zeros((len(by_feature[0]), count))
+    for run, moved, weights in _runs(kinds):
+        total[:, moved] += multiply(np.hstack([part[:, run] for part in by_feature]), weights.reshape(-1, len(moved)))
+    return total
+
+
+def _combined_forms(forms: list[Array], kinds: Kinds, count: int) -> Array:
+    """Σⱼ weightsⱼᵀ · forms[j] · weightsⱼ."""
+    total = np.zeros((count, count))
+    for (rows, first, left), (columns, second, right) in combinations_with_replacement(_runs(kinds), 2):
+        weighted = np.concatenate([multiply(form[rows, columns], own) for form, own in zip(forms, right, strict=True)])
+        if rows == columns:
+            block = Symmetric(len(first))
+            block.add_product(left.reshape(-1, len(first)).T, weighted, accumulate=False)
+            total[np.ix_(first, first)] += block.full()
+        else:
+            between = multiply(left.reshape(-1, len(first)).T, weighted)
+            total[np.ix_(first, second)] += between
+            total[np.ix_(second, first)] += between.T
+    return total
 
 
 class InEigenbasis(Evaluation):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgp.arrays import Array, Indices
-from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
 
 ROOT_KNOTS, NODE_KNOTS, LEAF_VALUES = 512, 96, 384  # in values, which are rows times outputs
 # Of the prior variance: what is left out of a draw as rounding error, and the least that a knot must add.
@@ -27,6 +27,14 @@ def pivoted_root(covariance: Array) -> tuple[Array, Indices]:
     factor, pivots, rank, _ = dpstrf(covariance, tol=NEGLIGIBLE, lower=1)
     # LAPACK takes the first pivot whatever the tolerance.
     return np.tril(factor[:, : rank if covariance.diagonal().max() > NEGLIGIBLE else 0]), pivots - 1
+
+
+def any_root(covariance: Array) -> tuple[Array, Indices]:
+    """`pivoted_root` where the order does not matter: without pivots it is many times quicker, if it succeeds."""
+    try:
+        return Cholesky(Symmetric.of(covariance), jitters=(0.0,)).triangle(), np.arange(len(covariance))
+    except NotPositiveDefinite:
+        return pivoted_root(covariance)
 
 
 def square_root(covariance: Array) -> Array:
@@ -93,8 +101,8 @@ class Tree:
         return ordered[middle], np.delete(ordered, middle)
 
     def _draw_node(self, rows: Indices, above: list[Knots], draws: Array, keep: bool) -> list[Knots]:
-        known = np.concatenate([*(knots.rows for knots in above), rows])
-        found = self.covariance(self.points[known], self.points[rows])
+        known, own = np.concatenate([*(knots.rows for knots in above), rows]), self.points[rows]
+        found = self.covariance(self.points[known] if above else own, own)
         found /= self.unit[:, known].reshape(-1, 1)
         found /= self.unit[:, rows].reshape(1, -1)
         by_row = found.reshape(self.m, len(known), -1)
@@ -108,7 +116,7 @@ class Tree:
         left = by_row[:, start:].reshape(found.shape[1], -1)
         if above:
             left = left - multiply(whitened.T, whitened)
-        root, order = pivoted_root(left)
+        root, order = pivoted_root(left) if keep else any_root(left)
         normals = self.rng.standard_normal((root.shape[1], draws.shape[2]))
         values = np.empty((len(order), draws.shape[2]))
         values[order] = _product(root, normals)

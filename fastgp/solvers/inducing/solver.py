@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from fastgp.arrays import Array, as_points, blocks, read_only, require_count
 from fastgp.data import Data
 from fastgp.linalg import multiply
 from fastgp.model import Model
+from fastgp.program import point_slopes
 from fastgp.progress import Progress
 from fastgp.solvers.approximation import Approximation, inverse_among, pooled_if_possible
 from fastgp.solvers.inducing.bound import Bound, Collapsed, Piece, added_noise
@@ -46,7 +47,7 @@ class Inducing(Solver):
 
 
 class InducingPlan(Plan):
-    name, exact = "inducing", False
+    name, exact, covariance_cost = "inducing", False, "low"
 
     def __init__(self, model: Model, data: Data, settings: Inducing) -> None:
         super().__init__(model, data)
@@ -157,6 +158,25 @@ class InducingFactorisation(Approximation):
             change = self.collapsed.posterior.quadratic_forms(features) - np.einsum("uc,uc->c", features, features)
             variance[block] = self.model.prior_variance(self.theta, X[block]) + change.reshape(self.model.m, -1).T
         return mean, np.maximum(variance, 0, out=variance)
+
+    def _slopes(self, X: Array, weights: Callable[[Array], Array]) -> Array:
+        """Of the covariances with the inducing cells, under `weights` for a block of the points."""
+        found = np.empty((len(X), self.model.m, X.shape[1]))
+        for block in self._blocks(len(X)):
+            cells = self.model.all_cells(X[block])
+            stacked = point_slopes(self.model.program, self.theta, self.points, cells, weights(cells))
+            found[block] = stacked[:, : X.shape[1]].reshape(self.model.m, -1, X.shape[1]).transpose(1, 0, 2)
+        return found
+
+    def mean_slopes(self, X: Array) -> Array:
+        return self._slopes(X, lambda _: self.collapsed.beta[:, None])
+
+    def variance_slopes(self, X: Array) -> Array:
+        def weights(cells: Array) -> Array:
+            features = self.collapsed.inducers.features(cells)
+            return self.collapsed.inducers.cholesky.unwhiten(self.collapsed.posterior.solve(features) - features)
+
+        return self.model.prior_variance_slopes(self.theta, X) + 2 * self._slopes(X, weights)
 
     def output_covariance(self, X: Array) -> Array:
         found = np.empty((len(X), self.model.m, self.model.m))

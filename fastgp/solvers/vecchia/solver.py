@@ -46,7 +46,7 @@ class Vecchia(Solver):
 
 
 class VecchiaPlan(Plan):
-    name, exact = "vecchia", False
+    name, exact, covariance_cost = "vecchia", False, "high"
 
     def __init__(self, model: Model, data: Data, settings: Vecchia) -> None:
         super().__init__(model, data)
@@ -144,5 +144,8 @@ class VecchiaFactorisation(Approximation):
     def covariance(self, X: Array, Z: Array) -> Array:
         return self.kriging.covariance(X, Z)
 
-    def input_gradients(self, X: Array) -> tuple[Array, Array]:
-        return self.kriging.slopes(X)
+    def mean_slopes(self, X: Array) -> Array:
+        return self.kriging.slopes(X)[0]
+
+    def variance_slopes(self, X: Array) -> Array:
+        return self.kriging.slopes(X)[1]
