@@ -11,6 +11,7 @@ from scipy import stats
 import fastgp
 from fastgp import GP, Fixed, naive
 from fastgp import kernels as k
+from fastgp.queries import covariance
 from fastgp.queries.sampling import choice
 from fastgp.queries.sampling.pathwise import pathwise_draws
 from fastgp.queries.sampling.tree import Tree
@@ -81,7 +82,7 @@ def assert_drawn_from(draws, mean, covariance):
 
 def test_covariance(post, reference, new, monkeypatch):
     assert_close(post.covariance(new, new[:2], noise=True), reference.covariance(new, new[:2]))
-    monkeypatch.setattr(choice, "WORKSPACE", 4 * post.data.n * post.data.m**2)
+    monkeypatch.setattr(covariance, "WORKSPACE", 4 * post.factorisation.doubles_per_covariance)
     assert_close(post.covariance(new, noise=True), reference.covariance(new) + np.kron(reference.noise, np.eye(6)))
 
 
