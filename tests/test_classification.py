@@ -195,7 +195,8 @@ def test_a_head_start_on_fewer_rows_ends_as_well(Y, monkeypatch):
     options = {"likelihood": "poisson"} if Y is COUNTS else {}
     direct = fastgp.fit(X, Y, **options)
     monkeypatch.setattr("fastgp.fitting.latent.SCOUT_FLOPS", 0)
-    monkeypatch.setattr("fastgp.fitting.latent.FEWEST_SCOUT_ROWS", 20)
+    monkeypatch.setattr("fastgp.fitting.latent.SCOUTED_VALUES", 80)
+    monkeypatch.setattr("fastgp.fitting.latent.SCOUT_EVIDENCE", 0)
     scouted = fastgp.fit(X, Y, **options)
     assert scouted.converged and scouted.report.evaluations != direct.report.evaluations
     assert abs(scouted.log_likelihood - direct.log_likelihood) < 1

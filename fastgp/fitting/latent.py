@@ -37,7 +37,10 @@ NATS_PER_VALUE = 4e-5  # the least tolerance: no prediction would show a smaller
 # Of the tolerance, for the sites. The evidence is stationary in them, and the other objective is not.
 SLACK = {"evidence": 0.15, "loo": 1e-4}
 SCOUT_FLOPS, SCOUT_SHARE, SCOUT_TOLERANCE = 6e8, 0.35, 0.3
-FEWEST_SCOUT_ROWS, FEWEST_SCOUT_POINTS = 40, 160
+FEWEST_SCOUT_POINTS = 160
+SCOUTED_VALUES, SCOUTED_ROWS_PER_INPUT = 850, 30  # with less, a part of the data may hide what the whole shows
+SCOUT_EVIDENCE = 30.0  # nats over a model with no signal; a scout that finds fewer may have fitted accidents
+LEAST_SIGNAL = -1.0  # as a coordinate, after a scout: a term that few rows switch off would never come back
 MOST_ROUNDS, ROUND_GAIN = 4, 2e-4  # nats for each value that new inducing points must gain
 
 
@@ -112,20 +115,32 @@ def _default_kernel(prior: Prior, data: Data) -> Kernel:
 
 
 def _fit(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) -> Fitted[AnyPrior]:
-    """A costly search starts where a rough one on fewer rows ends, and any other objective from the evidence's best."""
-    plan, data, options = search.plan, search.data, search.options
-    is_costly = plan.flops > SCOUT_FLOPS and data.n * SCOUT_SHARE >= FEWEST_SCOUT_ROWS
-    if (is_costly or options.objective != "evidence") and not search.was_started_by_user:
-        if is_costly and isinstance(plan, VariationalPlan) and plan.chooses and plan.most_points > FEWEST_SCOUT_POINTS:
-            prior = prior.replace(solver=Variational(max(plan.most_points // 2, FEWEST_SCOUT_POINTS)))
-        sample = learning_rows(prior, data, int(SCOUT_SHARE * data.n)) if is_costly else data
-        roughly = replace(options, objective="evidence", restarts=0, tolerance=SCOUT_TOLERANCE)
-        rough = _fit(LatentSearch(prior, sample, roughly), prior, smoothness).prior
+    """`prior` is the search's as the user gave it, but with its method settled."""
+    if not search.was_started_by_user and (rough := _scout(search, prior, smoothness)):
         if smoothness:
             search = search.variant(with_smoothness(search.prior, smoothness_of(rough)))
-        search.start_from_data = search.start
-        search.start = search.coordinates.locate(search.model.layout.pack(rough.parameters))
+        start = search.coordinates.locate(search.model.layout.pack(rough.parameters))
+        signals = search.coordinates.with_role("signal")
+        start[signals] = np.maximum(start[signals], np.minimum(search.start[signals], LEAST_SIGNAL))
+        search.start_from_data, search.start = search.start, start
     return fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+
+
+def _scout(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) -> AnyPrior | None:
+    """A rough fit of the evidence to start from: on fewer rows for a costly search, or for another objective."""
+    plan, data = search.plan, search.data
+    roughly = replace(search.options, objective="evidence", restarts=0, tolerance=SCOUT_TOLERANCE)
+    if search.options.objective != "evidence":
+        return _fit(LatentSearch(prior, data, roughly), prior, smoothness).prior
+    if plan.flops < SCOUT_FLOPS or data.count < SCOUTED_VALUES or data.n < SCOUTED_ROWS_PER_INPUT * data.d:
+        return None
+    if isinstance(plan, VariationalPlan) and plan.chooses and plan.most_points > FEWEST_SCOUT_POINTS:
+        prior = prior.replace(solver=Variational(max(plan.most_points // 2, FEWEST_SCOUT_POINTS)))
+    scout = LatentSearch(prior, learning_rows(prior, data, int(SCOUT_SHARE * data.n)), roughly)
+    silent, signals = scout.start.copy(), scout.coordinates.with_role("signal")
+    silent[signals] = scout.coordinates.lower[signals]
+    rough, nothing = _fit(scout, prior, smoothness), scout.at(silent)
+    return rough.prior if nothing is None or rough.score > nothing.log_likelihood + SCOUT_EVIDENCE else None
 
 
 def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
