@@ -15,6 +15,7 @@ import numpy as np
 from fastgp import kernels, likelihoods, means, models, priors, solvers, warps
 from fastgp.arrays import Array, as_points, read_only
 from fastgp.data import Data, as_known_variance, as_outputs
+from fastgp.fittable import Fittable
 from fastgp.gp import GP
 from fastgp.linalg.memory import require_memory
 from fastgp.parameters import Fixed, Parameter
@@ -31,6 +32,12 @@ CONSTRUCTORS = {public_name(found): found for found in _EXPORTED if isinstance(f
 
 class _NewerFile(ValueError):
     pass
+
+
+def _texts(name: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError(f"its {name} are not a list of texts")
+    return tuple(value)
 
 
 class _Reader:
@@ -58,6 +65,8 @@ class _Reader:
         shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
         if dtype != "<f8" or is_fortran:
             raise ValueError(f"its {name} is not a C-ordered float64 array")
+        if len(content) - stream.tell() != 8 * math.prod(shape):
+            raise ValueError(f"its {name} has {len(content):,} bytes, which do not fit its shape {shape}")
         return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)
 
     def built(self, value: Any) -> Any:
@@ -76,11 +85,13 @@ class _Reader:
     def data(self, entry: dict[str, Any]) -> Data:
         X = as_points("X", self.built(entry["X"]))
         Y = as_outputs("Y", self.built(entry["Y"]), len(X))
+        if np.isnan(Y).all(axis=0).any():
+            raise ValueError("one of its outputs has no observed value")
         y_var = as_known_variance(self.built(entry["y_var"]), Y.shape)
         columns = entry["columns"] and tuple(
             Column(column["name"], column["kind"], tuple(column["categories"])) for column in entry["columns"]
         )
-        outputs = self.built(entry["outputs"])
+        outputs = None if entry["outputs"] is None else _texts("outputs", entry["outputs"])
         if columns is not None and (len(columns) != X.shape[1] or any(c.kind not in KINDS for c in columns)):
             raise ValueError("its columns do not describe X")
         if outputs is not None and len(outputs) != Y.shape[1] or entry["is_vector"] and Y.shape[1] > 1:
@@ -94,17 +105,24 @@ class _Reader:
             raise ValueError(f"its format is {document['format']!r}")
         if document["version"] != VERSION:
             raise _NewerFile(f"has format version {document['version']!r}")
-        report = document["report"] and Report(**{name: self.built(item) for name, item in document["report"].items()})
+        report = None
+        if (ending := document["report"]) is not None:
+            report = Report(**ending | {name: _texts(name, ending[name]) for name in ("at_bounds", "choices")})
         data, appended = self.data(document["data"]), document.get("appended", 0)
         if not isinstance(appended, int) or not 0 <= appended < data.n:
             raise ValueError(f"it has {appended!r} rows appended, of {data.n}")
-        posterior = self.built(document["model"]).posterior(data, report)
+        if not isinstance(model := self.built(document["model"]), Fittable):
+            raise ValueError(f"it holds a {type(model).__name__}, which is not a model")
+        posterior = model.posterior(data, report)
         posterior.__dict__["appended"] = appended
         return posterior
 
 
 # What zipfile, json, NumPy and the constructors raise on contents that they cannot make sense of.
-_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, ValueError, TypeError, LookupError, AttributeError, RuntimeError)
+_DAMAGE = (
+    *(zipfile.BadZipFile, EOFError, OSError),
+    *(ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError),
+)
 
 
 def load(path: Place) -> Posterior:

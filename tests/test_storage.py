@@ -2,6 +2,7 @@ import copy
 import io
 import json
 import pickle
+import struct
 import subprocess
 import sys
 import zipfile
@@ -11,6 +12,7 @@ import numpy as np
 import problems
 import pytest
 from contract import assert_close
+from saved_models import FOLDER
 
 import fastgp
 from fastgp import GP, Fixed, Parameter, means, priors
@@ -127,8 +129,8 @@ def test_damage_is_refused_or_harmless(rng):
             assert "damaged" in str(error)
 
 
-def rewritten(document=None, members=None, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(VERSION_1) as old, zipfile.ZipFile(file := io.BytesIO(), "w", compression) as new:
+def rewritten(document=None, members=None, compression=zipfile.ZIP_STORED, source=VERSION_1):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(file := io.BytesIO(), "w", compression) as new:
         contents = {name: old.read(name) for name in old.namelist()}
         contents["model.json"] = json.dumps(json.loads(contents["model.json"]) | (document or {}))
         for name, content in (contents | (members or {})).items():
@@ -139,6 +141,23 @@ def rewritten(document=None, members=None, compression=zipfile.ZIP_STORED):
 def npy(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()
+
+
+def npy_header(shape):
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
+def claiming(size):
+    """A file whose directory gives its first member this size."""
+    content = bytearray(VERSION_1.read_bytes())
+    struct.pack_into("<II", content, content.index(b"PK\x01\x02") + 20, size, size)
+    return io.BytesIO(content)
+
+
+def with_entry(section, **entries):
+    with zipfile.ZipFile(VERSION_1) as archive:
+        return rewritten({section: json.loads(archive.read("model.json"))[section] | entries})
 
 
 @pytest.mark.parametrize(
@@ -152,6 +171,12 @@ def npy(array):
         (lambda: rewritten(members={"Y.npy": npy(np.zeros((2, 2)))}), "Y has shape"),
         (lambda: rewritten(members={"X.npy": npy(np.zeros((99, 2)))[:200]}), "damaged"),
         (lambda: rewritten(members={"model.json": "[" * 10**5}), "damaged"),
+        (lambda: rewritten(members={"Y.npy": npy(fastgp.load(VERSION_1).data.Y * np.nan)}), "no observed value"),
+        (lambda: rewritten({"model": {"class": "kernels.SE", "arguments": {}}}), "damaged .* not a model"),
+        (lambda: with_entry("model", arguments={"noise": 10**400}), "damaged"),
+        (lambda: with_entry("report", choices=1.5), "damaged .* choices"),
+        (lambda: with_entry("report", at_bounds=[[1]]), "damaged .* at_bounds"),
+        (lambda: with_entry("data", outputs=[1, 2]), "damaged .* outputs"),
         (lambda: rewritten(compression=zipfile.ZIP_DEFLATED), "compressed"),
         (lambda: io.BytesIO(pickle.dumps([1])), "not a saved fastgp model"),
     ],
@@ -159,3 +184,15 @@ def npy(array):
 def test_foreign_and_newer_files(file, message):
     with pytest.raises(ValueError, match=message):
         fastgp.load(file())
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.fastgp"))[::3], ids=lambda path: path.stem)
+def test_an_array_of_the_wrong_shape_is_refused(path):
+    """The data is checked on loading, and the parameters against the data when the factors are rebuilt."""
+    with zipfile.ZipFile(path) as archive:
+        arrays = {name: np.load(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
+    for name, array in arrays.items():
+        if "points" not in name:  # of which any number will do
+            with pytest.raises(ValueError):
+                wrong = rewritten(members={name: npy(np.concatenate([array, array, array]))}, source=path)
+                fastgp.load(wrong).predict(arrays["X.npy"]).mean  # noqa: B018
