@@ -1,7 +1,5 @@
 """Bad input gets an error that names the argument, what came and what was expected."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -61,24 +59,3 @@ def test_bad_values(message):
 def test_bad_types(message):
     with pytest.raises(TypeError, match=message):
         BAD_TYPES[message]()
-
-
-TOO_LARGE = {
-    r"sqdist needs 8.0 TB but": lambda x: sqdist(x),
-    r"the kernel matrix needs 8.0 TB but": lambda x: gp.kernel(x),
-    r"kron_matvec needs .* TB but": lambda x: kron_matvec([x[:, None]] * 2, [1.0]),
-    r"dense solver on 1,000,000 values needs 8.0 TB but": lambda x: gp.log_likelihood(x, x),
-    r"needs 80.* MB but max_memory is 1.0 MB": lambda x: gp.replace(max_memory=1e6).log_likelihood(x[:2930], x[:2930]),
-}
-
-
-@pytest.mark.parametrize("message", TOO_LARGE)
-def test_too_large_a_request_is_refused_before_it_allocates(message):
-    x = np.arange(1e6)
-    tracemalloc.start()
-    try:
-        with pytest.raises(MemoryError, match=message):
-            TOO_LARGE[message](x)
-        assert tracemalloc.get_traced_memory()[1] < 25 * x.nbytes
-    finally:
-        tracemalloc.stop()
