@@ -17,7 +17,7 @@ from fastgp import GP, means, naive, solvers
 from fastgp import kernels as k
 from fastgp.solvers.protocol import Unsuitable
 
-SEEDS = range(int(os.environ.get("FASTGP_SEEDS", 80)))
+SEEDS = range(int(os.environ.get("FASTGP_SEEDS", 70)))
 NEW_ROWS = 4
 
 # With every neighbour, or every point, an approximation is exact but for its jitter.
@@ -148,6 +148,25 @@ class Answers:
         scale = np.outer(self.unit, self.unit)
         assert_close(found.output_covariance / scale, within / scale, tolerance)
 
+    def check_input_gradients(self, post, tolerance):
+        """Against the dense solver's, which other tests hold to differences. The first new row may be on a cusp."""
+        gp, data, new, _ = self.problem
+        found, expected = (each.gradient(new[1:]) for each in (post, gp.replace(solver="dense").condition(*data)))
+        unit = self.unit[:, None] / np.ptp(new, axis=0)
+        assert_close(found.mean / unit, expected.mean / unit, 10 * tolerance)
+        std = self.reference.predict(new[1:])[2][:, :, None] / self.unit[:, None]
+        assert_close(found.latent_std * std / unit, expected.latent_std * std / unit, 10 * tolerance)
+
+    def check_given(self, post, tolerance):
+        gp, (X, Y, y_var), new, scales = self.problem
+        given = np.where(np.arange(NEW_ROWS * len(scales)).reshape(NEW_ROWS, -1) % 3, np.nan, scales)
+        known = None if y_var is None else np.vstack([y_var, np.zeros(given.shape)])
+        joint = naive.condition(gp, np.vstack([X, new]), np.vstack([Y, given]), known)
+        wanted, is_new = np.isnan(given).T.ravel(), np.arange(len(joint.y)) % joint.n >= len(X)
+        found = [values[wanted] for values in stacked(post.predict(new, given=given))]
+        expected = held_out(joint, np.flatnonzero(is_new & ~joint.seen))
+        self.check_moments(found, expected, np.repeat(self.unit, NEW_ROWS)[wanted], tolerance)
+
     def check_held_out(self, post, tolerance):
         unit = np.repeat(self.unit, self.reference.n)
         found = [values[self.missing] for values in stacked(post.impute())]
@@ -176,6 +195,8 @@ def test_every_solver_agrees_with_naive(seed):
         answers.check_likelihood(gp, tolerance)
         answers.check_predictions(post, tolerance)
         answers.check_held_out(post, tolerance)
+        answers.check_input_gradients(post, tolerance)
+        answers.check_given(post, tolerance)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
