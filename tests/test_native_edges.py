@@ -1,5 +1,7 @@
 """The neighbours' loops, and the widest shapes of the others, on each instruction set and around every edge."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from contract import assert_close
@@ -115,7 +117,7 @@ def test_each_choice_lowers_the_variance_most(sets, rng):
                     left.remove(pick)
 
 
-@pytest.mark.parametrize("kind", [k.SE, k.Matern32, k.Linear])
+@pytest.mark.parametrize("kind", [k.SE, k.Matern32, partial(k.Trend, origin=0.3)], ids=["se", "matern", "trend"])
 @pytest.mark.parametrize(
     ("d", "n", "count"),
     [(7, 9, 513), (9, 17, 449), (64, 65, 65), (65, 7, 57), (513, 9, 17), (4097, 3, 9), (1, 2, 8193), (2, 2049, 3)],
@@ -132,7 +134,9 @@ def test_a_program_on_many_columns_or_long_rows(kind, d, n, count, rng):
 
     slope = (matrix(1e-6) - matrix(-1e-6)) / 2e-6
     assert_close(program.matrix(theta, X, Z), matrix(), 1e-13)
-    assert_close(program.diagonal(theta, X), ((X / lengths) ** 2).sum(axis=1) if kind is k.Linear else np.ones(n))
+    assert_close(
+        program.diagonal(theta, X)[-9:], naive.prior_covariance(GP(kind(lengths)), X[-9:], X[-9:], 1).diagonal()
+    )
     assert_close(program.matvec(theta, X, Z, weights[:2].T.copy()), matrix() @ weights[:2].T, 1e-12)
     assert_close(program.tangents(theta, X, Z, weights[:2].T.copy()) @ direction, slope @ weights[:2].T, 1e-6)
     assert_close(program.pullback(theta, X, Z, weights, False, in_Z) @ direction, np.sum(weights * slope), 1e-6)
@@ -143,3 +147,21 @@ def test_a_program_on_many_columns_or_long_rows(kind, d, n, count, rng):
 def test_products_that_span_several_tasks(rows, depth, columns, rng):
     a, b = rng.normal(size=(rows, depth)), rng.normal(size=(depth, columns))
     assert_close(multiply(a, b), a @ b, 1e-13)
+
+
+@pytest.mark.parametrize("tilt", [False, True])
+@pytest.mark.parametrize("is_diagonal", [False, True])
+def test_averages_of_a_softmax(is_diagonal, tilt, rng):
+    for n, classes, count in [(0, 3, 8), (1, 2, 8), (31, 3, 16), (32, 8, 24), (33, 9, 8), (65, 17, 40)]:
+        means, nodes = rng.normal(0, 3, (n, classes)), rng.normal(size=(classes, count))
+        roots = rng.normal(size=(n, classes, classes)) * (np.eye(classes) if is_diagonal else 1)
+        labels, f = np.eye(classes)[rng.integers(0, classes, n)], means[:, :, None] + roots @ nodes
+        shares = np.exp(f) / np.exp(f).sum(axis=1, keepdims=True)
+        own = np.einsum("nc,ncq->nq", labels, shares)
+        weights = own / own.sum(axis=1, keepdims=True) if tilt else np.full(own.shape, 1 / count)
+        slopes = (labels[:, :, None] - shares) * weights[:, None]
+        flat = np.einsum("ncc->nc", roots).copy() if is_diagonal else roots.reshape(n, classes**2)
+        value = np.log(own.mean(axis=1)) if tilt else np.log(own).mean(axis=1)
+        expected = value, slopes.sum(axis=2), np.sum(slopes * nodes, axis=2)
+        for ours, theirs in zip(core.softmax(means, flat, labels, nodes, tilt), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-12)
