@@ -21,7 +21,7 @@ from fastgp.kernels.trend import Trend
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.model import LatentModel
 from fastgp.prior import AnyPrior, Prior
-from fastgp.solvers.inference.choice import Inference, Laplace, Variational, choose_inference, method_for
+from fastgp.solvers.inference.choice import Inference, Laplace, Variational, choose_inference, finer_than, method_for
 from fastgp.solvers.inference.leave_one_out import leave_one_out
 from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.inference.variational import VariationalPlan
@@ -144,22 +144,34 @@ def _scout(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) ->
 
 
 def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
-    """The final factorisation starts afresh, so that a loaded posterior makes the same one."""
+    """Fit the prior, choosing its kernel if it has none."""
     data, is_default = prior.likelihood.latent_data(data), prior.kernel is None
     if is_default:
         prior = bind(prior.replace(kernel=_default_kernel(prior, data)), data)
     is_telling = data.n >= ROWS_PER_INPUT * data.d or not any(_are_labels(prior, data))
     chooses_smoothness = is_default and is_telling and len(data.categorical_columns) < data.d
-    solver = "variational" if options.objective == "loo" and prior.solver == "auto" else prior.solver
-    search = LatentSearch(prior.replace(solver=solver), data, options)
+    if options.objective == "loo" and prior.solver == "auto":
+        prior = prior.replace(solver="variational")
+    fitted = _fit_in_full(prior, data, options, chooses_smoothness)
+    if prior.solver == "auto" and (finer := finer_than(fitted.factorisation, prior.max_memory)):
+        del fitted
+        fitted = _fit_in_full(prior.replace(solver=finer), data, options, chooses_smoothness)
+        return fitted.noting(f"{finer!r}, since the default inducing points missed too much")
+    return fitted
+
+
+def _fit_in_full(prior: AnyPrior, data: Data, options: Options, smoothness: bool) -> Fitted[AnyPrior]:
+    """The final factorisation starts afresh, so that a loaded posterior makes the same one."""
+    search = LatentSearch(prior, data, options)
     method, rows, model = search.method, data, search.model
     if isinstance(method, Variational):
         rows = learning_rows(prior, data, method.rows if model.is_uncorrelated else max(1, method.rows // data.m))
     elif options.objective == "loo":
         raise ValueError(f"objective='loo' under the likelihood {prior.likelihood!r} needs solver='variational'")
-    prior = prior.replace(solver=method)
-    fitted = _fit(search if rows is data else LatentSearch(prior, rows, options), prior, chooses_smoothness)
-    fitted = replace(fitted, prior=fitted.prior.replace(solver=solver), factorisation=None)
+    settled = prior.replace(solver=method)
+    fitted = _fit(search if rows is data else LatentSearch(settled, rows, options), settled, smoothness)
+    fitted = replace(fitted, prior=fitted.prior.replace(solver=prior.solver), factorisation=None)
+    del search
     final = factorise_latent(fitted.prior, data)
     if not final.converged:
         reason = f"the {final.plan.name} iteration missed its tolerance"

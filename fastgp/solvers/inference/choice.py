@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +17,13 @@ from fastgp.solvers.inference.laplace import LaplacePlan
 from fastgp.solvers.inference.propagation import PropagationPlan
 from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.inference.softmax import SoftmaxPlan
-from fastgp.solvers.inference.variational import VariationalPlan
-from fastgp.solvers.protocol import Solver, Unsuitable
+from fastgp.solvers.inference.variational import Sparse, VariationalPlan
+from fastgp.solvers.protocol import Factorisation, Solver, Unsuitable
 
 INDUCING_POINTS, MOST_VALUES, FEWEST_POINTS = 512, 768, 32
 # In flops of one evaluation. Past them a cheaper approximation takes over.
 DENSE_FLOPS, KRONECKER_FLOPS = 5e10, 2.5e11
+MOST_SHORTFALL, FINER_FLOPS = 0.003, 1e12  # nats for each value; what a fit that falls shorter may spend
 MOST_KRONECKER_CELLS = 20_000  # whose variances still come from one dense factor
 
 
@@ -132,15 +132,30 @@ def method_for(model: LatentModel, data: Data, solver: str | Inference, budget: 
         return dense
     if model.is_joint:
         return NAMED["variational"]
-    candidates = [(dense, DENSE_FLOPS)]
-    if data.m > 1 and data.count <= MOST_KRONECKER_CELLS:
-        candidates.append((NAMED["kronecker"], KRONECKER_FLOPS))
-    for method, most_flops in candidates:
-        with contextlib.suppress(Unsuitable):
-            plan = method.plan(model, data, budget)
-            if plan.flops <= most_flops and plan.memory <= budget:
-                return method
+    if _affords(dense, model, data, budget, DENSE_FLOPS):
+        return dense
+    has_few_cells = data.m > 1 and data.count <= MOST_KRONECKER_CELLS
+    if has_few_cells and _affords(NAMED["kronecker"], model, data, budget, KRONECKER_FLOPS):
+        return NAMED["kronecker"]
     return NAMED["variational"]
+
+
+def _affords(method: Inference, model: LatentModel, data: Data, budget: float, most_flops: float) -> bool:
+    try:
+        plan = method.plan(model, data, budget)
+    except Unsuitable:
+        return False
+    return plan.flops <= most_flops and plan.memory <= budget
+
+
+def finer_than(found: Factorisation | None, budget: float) -> Inference | None:
+    """Where inducing points miss much of f, a method that misses less and is still practical."""
+    if not isinstance(found, Sparse) or found.shortfall() < MOST_SHORTFALL:
+        return None
+    model, data = found.model, found.plan.data
+    dense = [] if model.is_joint else [method_for(model, data, "dense", budget)]
+    methods = [*dense, Variational(2 * found.plan.most_points)]
+    return next((method for method in methods if _affords(method, model, data, budget, FINER_FLOPS)), None)
 
 
 def choose_inference(model: LatentModel, data: Data, solver: str | Inference, budget: float) -> SitePlan:

@@ -131,8 +131,8 @@ class OnCells(Approximation):
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         """Under one ICM an output's explained variance is kᵀQk, and for many points it pays to find Q of order n."""
-        n, stiffness = self.data.n, self.data.n * np.max(self.W * self.prior_variance)
-        if self.model.m == 1 or not self.model.is_separable or len(X) < 3 * n or stiffness > MOST_STIFFNESS:
+        n, is_icm = self.data.n, self.model.is_separable and not self.model.is_uncorrelated
+        if not is_icm or len(X) < 3 * n or n * np.max(self.W * self.prior_variance) > MOST_STIFFNESS:
             return super().moments(X)
         term, variance = self.model.terms[0], self.model.prior_variance(self.theta, X)
         for j, shares in enumerate(term.B(self.theta)):

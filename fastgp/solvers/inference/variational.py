@@ -219,6 +219,12 @@ class Sparse(Approximation):
             plan.remember(self.resumable())
         return self
 
+    def shortfall(self) -> float:
+        """The nats for each value that the bound loses to the part of f that the inducing points miss."""
+        batch = next(self.batches())
+        values = np.count_nonzero(batch.seen) / (self.model.m if self.model.is_joint else 1)
+        return 0.5 * float(np.sum(self.wanted[:, batch.rows] * batch.rest)) / max(values, 1)
+
     def resumable(self) -> Array:
         """Sites that give this posterior, with none of negative precision."""
         return as_sites(np.maximum(self.wanted, 0), self.slopes, self.moments_at[0])
