@@ -21,6 +21,11 @@ def _split(name: str) -> list[Array]:
 
         X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
         return model_selection.train_test_split(X, y, test_size=0.5, random_state=0, stratify=y)
+    if name == "blobs":
+        rng = np.random.default_rng(0)
+        y = rng.integers(12, size=2300)
+        X = rng.normal(size=(2300, 10)) + 0.8 * rng.normal(size=(12, 10))[y]
+        return [X[:300], X[300:], y[:300], y[300:]]
     if name.isdigit():
         rng, rows = np.random.default_rng(0), int(name)
         X = rng.normal(size=(rows + 5000, 6))
@@ -54,7 +59,7 @@ def contender(make_fitter: Callable[[], Fitter], standardise: bool = False) -> C
 
 def with_fastgp() -> Fitter:
     def fit(X: Array, y: Array) -> Predictor:
-        posterior = fastgp.fit(X, y.astype(str))
+        posterior = fastgp.fit(X, y, likelihood="categorical" if y.max() > 1 else "bernoulli")
         return lambda Z: posterior.predict(Z).probabilities
 
     return fit
@@ -65,7 +70,7 @@ def with_sklearn() -> Fitter:
 
     def fit(X: Array, y: Array) -> Predictor:
         d = X.shape[1]
-        lengths: Any = np.full(d, np.sqrt(d)) if len(X) < 500 else np.sqrt(d)
+        lengths: Any = np.full(d, np.sqrt(d)) if X.size < 20_000 else np.sqrt(d)
         return GaussianProcessClassifier(1.0 * kernels.RBF(lengths)).fit(X, y).predict_proba
 
     return fit
@@ -120,7 +125,7 @@ def _log_loss_within(share: float, text: str) -> Target:
     return Target(text, is_met)
 
 
-BINARY = [faster(5), _log_loss_within(1.02, "log loss within 2% of the best")]
+BINARY = [faster(10), _log_loss_within(1.02, "log loss within 2% of the best")]
 LOWEST = [_log_loss_within(1.0, "the lowest log loss")]
 PEERS = ("scikit-learn", "GPy")
 
@@ -133,11 +138,13 @@ TABLES = [
             "GPy": contender(with_gpy, standardise=True),
         },
         [
-            Case("simulated, 100 × 6", {"name": "100"}, [faster(5)], quick=True),
+            Case("simulated, 100 × 6", {"name": "100"}, [faster(10)], quick=True),
+            Case("simulated, 1000 × 6", {"name": "1000"}, [faster(10)], skip=("GPy",), limit=90),
             Case("pima_ripley, 200 × 7", {"name": "pima_ripley"}, BINARY),
             Case("ionosphere, 200 × 34", {"name": "ionosphere"}, BINARY),
             Case("crabs, 80 × 6", {"name": "crabs"}, [at_most("errors", 6)]),
             Case("wine, 89 × 13, 3 classes", {"name": "wine"}, LOWEST, skip=("GPy",)),
+            Case("simulated, 300 × 10, 12 classes", {"name": "blobs"}, LOWEST, skip=("GPy",), limit=90),
             Case("digits, 898 × 64, 10 classes", {"name": "digits"}, LOWEST, skip=("GPy",), limit=150),
             Case("simulated, 200,000 × 6", {"name": "200000"}, [memory_under(2e9)], skip=PEERS, limit=120),
         ],

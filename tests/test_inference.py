@@ -215,6 +215,17 @@ def test_minibatches_change_nothing(name, rng):
     assert_close(batched.predict(X).mean, whole.predict(X).mean, 1e-4)
 
 
+@pytest.mark.parametrize("name", ["softmax", "softmax own kernels"])
+def test_classes_taken_one_at_a_time_keep_their_covariances_and_slopes(name, rng):
+    gp, X, Y = problem(name)
+    post, new, step = gp.replace(solver=SPARSE).condition(X, Y), rng.normal(size=(3, 2)), np.array([1e-5, 0])
+    draws = post.sample(new, 40_000).transpose(0, 2, 1).reshape(-1, 9)
+    assert_close(np.cov(draws.T), post.covariance(new), 0.04)
+    above, below, slopes = post.predict(new + step), post.predict(new - step), post.gradient(new)
+    assert_close(slopes.mean[..., 0], (above.latent_mean - below.latent_mean) / 2e-5, 1e-4)
+    assert_close(slopes.latent_std[..., 0], (above.latent_std - below.latent_std) / 2e-5, 1e-4)
+
+
 @pytest.mark.parametrize("solver", ["ep", "kronecker"])
 def test_many_points_get_the_variances_that_few_do(solver, rng):
     gp, X, Y = problem("mixed")

@@ -47,6 +47,13 @@ class LatentModel(Model):
         fixed = all(not term.table or term.table in known for term in self.terms)
         return fixed and sum(len(term.outputs) for term in self.terms) == self.m
 
+    def alone(self, terms: Sequence[Term], output: int = 0) -> LatentModel:
+        """One output on the same θ, whose kernel is the sum of these terms' input kernels."""
+        own, inputs = slice(output, output + 1), [Term((0,), range(0), term.products) for term in terms]
+        return LatentModel(
+            self.layout, inputs, self.noise[own, own], self.basis, self.coefficients[:, own], self.likelihoods[own]
+        )
+
 
 class Observations:
     """The observed cells of Y (n, m) in stacked order, each under its likelihood at one θ."""

@@ -138,14 +138,12 @@ class CellByCell(AtMode):
         return self.observations.scores("sensitivities", [self.f], np.array(weights))
 
 
-class DenseLaplace(CellByCell, DenseSites):
+class DenseLaplace(DenseSites, CellByCell):
     """Where H is negative, as at an outlier, the site has no precision. The mode and the gradient use H itself."""
 
     def __init__(self, plan: DenseSitePlan, theta: Array) -> None:
         super().__init__(plan, theta)
         self.climb()
-
-    place, log_determinant = DenseSites.place, DenseSites.log_determinant
 
     def approach(self) -> None:
         """With several modes, steps on a lower bound lead to one that explains most of the data."""

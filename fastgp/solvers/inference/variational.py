@@ -6,7 +6,8 @@ a minibatch replaces its own share of q exactly, and the steps need no decaying 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,18 +18,22 @@ from fastgp.data import Data, distinct_rows
 from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import NotPositiveDefinite, multiply
 from fastgp.prediction import add_to_diagonals
-from fastgp.program import Term
 from fastgp.solvers.inducing.selection import pivots
 from fastgp.solvers.inference.acceleration import MEMORY, Sweep, settle
 from fastgp.solvers.inference.sites import Approximation, SitePlan, as_sites
 from fastgp.solvers.inference.whitened import Belief, Whitened, families
-from fastgp.solvers.protocol import paired_products
+from fastgp.solvers.protocol import Factorisation, paired_products
 
 KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
 CANDIDATES_PER_POINT = 16
 UNEXPLAINED = 1e-4  # of a site's variance: no more points are chosen once the rest of f has as little
 JOINT_DAMPING = 0.7  # since each class steps as if the others held still
 FIRST_STEPS = [0.7] * 3  # on the first minibatch
+
+
+def _prior_moments(model: LatentModel, theta: Array, data: Data) -> tuple[Array, Array]:
+    """The mean and the variance of f in the observed cells."""
+    return model.prior_mean(theta, data.X).T[data.observed], model.prior_variance(theta, data.X).T[data.observed]
 
 
 class VariationalPlan(SitePlan):
@@ -65,19 +70,17 @@ class VariationalPlan(SitePlan):
         return self.Z
 
     def _pivots(self, theta: Array, X: Array) -> Array:
-        """For the sum of the terms' input kernels, since all outputs share the points."""
-        terms = [Term((0,), range(0), term.products) for term in self.model.terms]
-        inputs = replace(self.model, terms=terms, noise=self.model.noise[:1, :1])
-        prior, W = inputs.program.diagonal(theta, X) + 1e-300, self.strongest_site(theta)
-        return pivots(inputs, theta, X, prior / max(1.0, W), self.most_points, UNEXPLAINED)
-
-    def strongest_site(self, theta: Array) -> float:
-        """The largest, among the outputs, of a typical site's precision times the prior variance."""
-        sample = self.data.rows(evenly_spaced(self.data.n, self.batch))
-        observations, level = Observations(self.model, theta, sample.Y), self.model.prior_mean(theta, sample.X).T
-        W = np.zeros(level.shape)
-        W[sample.observed] = observations.first_site(level[sample.observed], np.ones(sample.count))[0]
-        return float((W * self.model.prior_variance(theta, sample.X).T).sum(axis=1).max() / sample.count * sample.m)
+        """All outputs share the points, and the more precise their sites, the less of the prior may be left out."""
+        model, sample = self.model, self.data.rows(evenly_spaced(self.data.n, self.batch))
+        level, variance = _prior_moments(model, theta, sample)
+        W = Observations(model, theta, sample.Y).first_site(level, np.ones(sample.count))[0]
+        strength, inputs = (
+            max(1.0, float(np.dot(W, variance)) * model.m / max(1, sample.count)),
+            model.alone(model.terms),
+        )
+        return pivots(
+            inputs, theta, X, inputs.program.diagonal(theta, X) / strength + 1e-300, self.most_points, UNEXPLAINED
+        )
 
     def factor(self, theta: Array) -> Sparse:
         return Sparse(self, theta).optimised()
@@ -154,10 +157,7 @@ class Sparse(Approximation):
     def _first_sites(self) -> Array:
         data = self.plan.data
         sites, observations = np.zeros((2, *data.observed.shape)), Observations(self.model, self.theta, data.Y)
-        prior = (
-            moment(self.theta, data.X).T[data.observed] for moment in (self.model.prior_mean, self.model.prior_variance)
-        )
-        sites[:, data.observed] = as_sites(*observations.first_site(*prior))
+        sites[:, data.observed] = as_sites(*observations.first_site(*_prior_moments(self.model, self.theta, data)))
         return sites if data.repeats is None else sites * data.repeats
 
     def _stochastic_sweep(self) -> Array:
@@ -193,11 +193,8 @@ class Sparse(Approximation):
             rows, (mean, spread) = batch.rows, self.marginals(batch)
             value, slope, self.wanted[:, rows] = self._expected(batch, mean, spread)
             self.log_likelihood += value
-            self.slopes[:, rows], spreads[:, rows], self.moments_at[:, :, rows] = (
-                slope,
-                spread,
-                (mean, spread + batch.rest),
-            )
+            self.slopes[:, rows], spreads[:, rows] = slope, spread
+            self.moments_at[:, :, rows] = mean, spread + batch.rest
             for part, A, pull in zip(self.parts, batch.features, pulls, strict=True):
                 pull += multiply(part.family.own(slope), A.T)
         self.log_likelihood += 0.5 * float(np.einsum("jn,jn->", sites[0], spreads))
@@ -274,7 +271,7 @@ class Sparse(Approximation):
     def alpha(self) -> Array:  # type: ignore[override]
         return self.slopes
 
-    @cached_property
+    @property
     def _weights(self) -> Array:
         """L⁻ᵀ times the mean of u, as (m, points)."""
         weights = np.empty((self.model.m, self.data.n))
@@ -284,6 +281,21 @@ class Sparse(Approximation):
 
     def mean(self, X: Array) -> Array:
         return self.model.prior_mean(self.theta, X) + self.model.apply(self.theta, X, self.data.X, self._weights)
+
+    def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
+        """Independent functions one at a time, so that no covariance among them is formed."""
+        if self.model.m == 1 or not self.model.is_uncorrelated:
+            return compute(self)
+        found = {}
+        for term, part, belief in zip(self.model.terms, self.parts, self.beliefs, strict=True):
+            for member, output in enumerate(term.outputs):
+                one = copy(self)
+                one.model, one.data = self.model.alone([term], output), self.data.outputs([output])
+                one.parts, one.beliefs = [copy(part)], [copy(belief)]
+                one.parts[0].family = part.family._replace(outputs=[0], members=1)
+                one.beliefs[0].factors, one.beliefs[0].means = [belief.factors[member]], belief.means[[member]]
+                found[output] = compute(one)
+        return np.concatenate([found[output] for output in range(self.model.m)], axis)
 
     def solve(self, vectors: Array) -> Array:
         """L⁻ᵀ (I − P⁻¹) L⁻¹ times vectors at the inducing points."""
