@@ -24,7 +24,7 @@ from fastgp.prior import AnyPrior, Prior
 from fastgp.solvers.inference.choice import Inference, Laplace, Variational, choose_inference, finer_than, method_for
 from fastgp.solvers.inference.leave_one_out import leave_one_out
 from fastgp.solvers.inference.sites import SitePlan
-from fastgp.solvers.inference.variational import VariationalPlan
+from fastgp.solvers.inference.variational import Sparse, VariationalPlan
 from fastgp.solvers.protocol import Factorisation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.
@@ -91,13 +91,15 @@ class LatentSearch(Search[AnyPrior]):
 
     def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
         """Inducing points hold still during a descent, and are chosen again for where it ends."""
-        outcome, plan = super().descend_from(u, tolerance, rival), self.plan
+        outcome, enough = super().descend_from(u, tolerance, rival), max(1, ROUND_GAIN * self.data.count)
         for _ in range(MOST_ROUNDS):
-            if outcome is None or not outcome.converged or not isinstance(plan, VariationalPlan) or not plan.chooses:
+            if outcome is None or not outcome.converged or not isinstance(found := outcome.point.evaluation, Sparse):
+                break
+            if not (plan := found.plan).chooses or 2 * found.shortfall() * self.data.count < enough:
                 break
             kept, plan.Z = plan.Z, None
             start = self.at(outcome.point.u)
-            if start is None or start.value > outcome.point.value - max(1, ROUND_GAIN * self.data.count):
+            if start is None or start.value > outcome.point.value - enough:
                 plan.Z = kept
                 break
             outcome = descend(start, tolerance, rival)
