@@ -163,7 +163,7 @@ def test_a_head_start_ends_where_a_cold_start_does(rng, monkeypatch):
     X = rng.uniform(size=(500, 3))
     y = np.sin(6 * X[:, 0]) * X[:, 1] + 0.05 * rng.normal(size=500)
     cold = fastgp.fit(X, y)
-    monkeypatch.setattr(fastgp.fitting.default, "HEAD_START_FLOPS", 1e8)
+    monkeypatch.setattr(fastgp.fitting.default, "SCOUT_FLOPS", 1e8)
     warm = fastgp.fit(X, y)
     assert warm.report.evaluations != cold.report.evaluations
     assert warm.log_likelihood == pytest.approx(cold.log_likelihood, abs=0.3)

@@ -13,19 +13,19 @@ from fastgp.data import Data
 from fastgp.fitting.grouping import Candidate, Grouping, sampled_rows, selection_rows
 from fastgp.fitting.large import fit_large, with_second_term
 from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
+from fastgp.fitting.smoothness import fit_search, smoothness_of
 from fastgp.fitting.widening import widened
 from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
 from fastgp.parameters import Parameter
-from fastgp.prior import AnyPrior
+from fastgp.prior import AnyPrior, Prior
 from fastgp.report import Report
 from fastgp.scales import Spread
 from fastgp.solvers.choice import allows_any_kernel, for_fitting
 from fastgp.solvers.grid import find_axes
-from fastgp.solvers.protocol import Unsuitable
+from fastgp.solvers.protocol import Plan, Unsuitable
 
 LARGE_GRID, COMPLETE_GRID = 2000, 0.95  # rows; share of the nodes
-HEAD_START_FLOPS, HEAD_START_SHARE, HEAD_START_TOLERANCE = 3e9, 0.4, 0.1
+SCOUT_FLOPS, SCOUT_SHARE, SCOUT_TOLERANCE = 3e9, 0.4, 0.1
 MOST_TWO_TERM_OUTPUTS, LEAST_TWO_TERM_VALUES = 12, 4000
 MOST_FULL_RANK_OUTPUTS, MOST_RANK = 24, 12
 
@@ -41,33 +41,38 @@ def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]
     return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
 
 
-def fit_kernel(prior: AnyPrior, data: Data, options: Options, smoothness: bool = False) -> Fitted[AnyPrior]:
+def fit_kernel(
+    prior: AnyPrior, data: Data, options: Options, smoothness: bool = False, scout: Fitted[Any] | None = None
+) -> Fitted[AnyPrior]:
     """Fit the prior's own kernel and, with `smoothness`, choose that of its Matérn parts."""
     search = Search(prior, data, options)
     if search.plan is None:
         return fit_large(prior, data, options, smoothness)
-    if search.plan.flops > HEAD_START_FLOPS and not search.was_started_by_user:
-        search = _with_head_start(search, prior, smoothness)
-    return fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+    if scout is None or _shapes(scout.prior) != _shapes(search.prior):
+        scout = _scout(search, search.plan, prior, smoothness)
+    return fit_search(search, smoothness, scout)
+
+
+def _shapes(prior: Prior) -> dict[str, tuple[int, ...]]:
+    return {path: np.shape(value) for path, value in prior.parameters.items()}
+
+
+def _scout(search: Search[AnyPrior], plan: Plan, prior: AnyPrior, smoothness: bool) -> Fitted[AnyPrior] | None:
+    """A rough fit to some of the rows, where the cubic cost makes one nearly free."""
+    if plan.flops <= SCOUT_FLOPS or search.was_started_by_user:
+        return None
+    sample = search.data.rows(sampled_rows(search.data, int(SCOUT_SHARE * search.data.n)))
+    small = for_fitting(search.model, sample, "auto", prior.max_memory)
+    if small is None or not small.exact or small.flops > 0.2 * plan.flops:
+        return None
+    options = replace(search.options, restarts=0, tolerance=max(search.tolerance, SCOUT_TOLERANCE))
+    return fit_kernel(prior.replace(solver="auto"), sample, options, smoothness)
 
 
 def _finished(fitted: Fitted[AnyPrior], asked: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Widened, unless the user has said anything about the noise or asked for a plain optimum."""
     is_free = asked.noise is None and "noise" not in asked.own_rules and data.y_var is None
     return widened(fitted, data.count) if is_free and options.priors and options.objective == "evidence" else fitted
-
-
-def _with_head_start(search: Search[AnyPrior], prior: AnyPrior, smoothness: bool) -> Search[AnyPrior]:
-    """The search, started where a fit to some of the rows ends. At cubic cost that fit is nearly free."""
-    data, options = search.data, replace(search.options, restarts=0, tolerance=HEAD_START_TOLERANCE)
-    sample = data.rows(sampled_rows(data, int(HEAD_START_SHARE * data.n)))
-    small = for_fitting(search.model, sample, "auto", prior.max_memory)
-    if search.plan is None or small is None or not small.exact or small.flops > 0.2 * search.plan.flops:
-        return search
-    rough = fit_kernel(prior.replace(solver="auto"), sample, options, smoothness).prior
-    if smoothness:
-        search = search.variant(with_smoothness(search.prior, smoothness_of(rough)))
-    return search.starting_at(search.model.layout.pack(rough.parameters))
 
 
 def _input_kernel(data: Data) -> Kernel:
@@ -91,11 +96,11 @@ def _rank(data: Data) -> int | None:
     return min(int(stands_out.argmin()) + 1, MOST_RANK, max(1, data.n // 2))
 
 
-def _fit_together(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
+def _fit_together(prior: AnyPrior, data: Data, options: Options, scout: Fitted[Any] | None = None) -> Fitted[AnyPrior]:
     """One kernel for all outputs, of the smoothness that the evidence prefers."""
     kernel = _input_kernel(data) if data.m == 1 else ICM(_input_kernel(data), rank=_rank(data))
     prior = bind(prior.replace(kernel=kernel), data)
-    return fit_kernel(prior, data, options, smoothness=smoothness_of(prior) is not None)
+    return fit_kernel(prior, data, options, smoothness_of(prior) is not None, scout)
 
 
 def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
@@ -125,7 +130,8 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
         return fit_kernel(prior.replace(kernel=separate.prior.kernel), data, options).noting(*separate.report.choices)
     if sample is not data:
         groups = [
-            Candidate(g.outputs, _at_full_size(prior, g.fitted, data.outputs(g.outputs), options)) for g in groups
+            Candidate(g.outputs, _at_full_size(prior, g.fitted, sample.n, data.outputs(g.outputs), options))
+            for g in groups
         ]
     if len(groups) == 1:
         together = _with_correlated_noise(groups[0].fitted, data, options).noting("all outputs together, by evidence")
@@ -134,14 +140,16 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
     return _side_by_side(prior, groups, data)
 
 
-def _at_full_size(prior: AnyPrior, trial: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
-    """A group's fit to all its rows. With gaps to fill and values to spare, it may earn a second ICM term."""
+def _at_full_size(
+    prior: AnyPrior, trial: Fitted[AnyPrior], rows: int, data: Data, options: Options
+) -> Fitted[AnyPrior]:
+    """A group's fit to all its rows, after a trial on `rows`. With gaps and many values, it may earn a second term."""
     has_room = 1 < data.m <= MOST_TWO_TERM_OUTPUTS and data.count > LEAST_TWO_TERM_VALUES and not data.is_complete
     if has_room and prior.solver == "auto" and smoothness_of(trial.prior) and isinstance(_input_kernel(data), Matern52):
         richer = with_second_term(trial, data, options)
         if richer is not trial:
             return richer
-    return _fit_together(prior, data, options)
+    return _fit_together(prior, data, options, trial if rows >= SCOUT_SHARE * data.n else None)
 
 
 def _side_by_side(prior: AnyPrior, groups: list[Candidate], data: Data) -> Fitted[AnyPrior]:

@@ -15,7 +15,7 @@ from fastgp.fitting.grouping import sampled_rows
 from fastgp.fitting.objective import Objective
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
+from fastgp.fitting.smoothness import fit_search, smoothness_of, with_smoothness
 from fastgp.fitting.vecchia import NATS_PER_VALUE, ROUGH, Pooling, VecchiaSearch
 from fastgp.kernels import SE, Matern12, Matern32, Matern52
 from fastgp.prior import AnyPrior, Prior
@@ -82,14 +82,14 @@ def _on_exact_sample(prior: AnyPrior, data: Data, options: Options, smoothness: 
     size = int(min(size, math.sqrt(prior.max_memory / 32)))  # two dense matrices, in half the budget
     exact = prior.replace(solver="exact", max_memory=math.inf)
     search = Search(exact, data.rows(_rows(data, size)), replace(options, tolerance=options.tolerance or ROUGH))
-    fitted = fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+    fitted = fit_search(search, smoothness)
     prior = fitted.prior.replace(solver=prior.solver, max_memory=prior.max_memory)
     return replace(fitted, prior=prior, factorisation=None)
 
 
 def _by_vecchia(search: VecchiaSearch[AnyPrior], u: Array, smoothness: bool) -> Fitted[AnyPrior]:
     search.go_on_from(u, SAMPLE)
-    fitted = fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+    fitted = fit_search(search, smoothness)
     if search.size == search.count:
         return fitted
     search = cast("VecchiaSearch[AnyPrior]", search.variant(fitted.prior))

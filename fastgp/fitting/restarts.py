@@ -53,6 +53,11 @@ def drawn_starts(
     return [coordinates.clipped(DISTRIBUTIONS[name](draw, coordinates, start, spread)) for _ in range(count)]
 
 
+def _beyond_chance(tests: int) -> float:
+    """The score that the largest of so many passes as seldom as a single one passes SUSPICIOUS."""
+    return math.sqrt(SUSPICIOUS**2 + 2 * math.log(tests))
+
+
 def _agreement(products: Array) -> Array:
     """The mean of neighbours' products along the last axis, in standard errors."""
     return products.sum(axis=-1) / np.sqrt(np.einsum("...b,...b->...", products, products) + 1e-300)
@@ -95,11 +100,13 @@ def rescues(point: Point, noise: Array, start: Array, spread: Spread) -> Iterato
         return coordinates.clipped(u)
 
     agreement, spacing = _among_nearest(alpha, spread)
-    if agreement > SUSPICIOUS or (noise > ALL_NOISE_SHARE * spread.y_variance).all() and spread.y_variance.any():
+    is_all_noise = (noise > ALL_NOISE_SHARE * spread.y_variance).all() and spread.y_variance.any()
+    if agreement > _beyond_chance(len(alpha)) or is_all_noise:
         short = min(spacing + 0.7 - float(start[lengths].max()), -0.7)
         yield from (shortened(lengths, shift) for shift in ([short, short / 2] if short < -2 else [short]))
         yield start
-    if len(lengths) == data.d > 1 and (by_column := _along_columns(alpha, data)).max() > SUSPICIOUS + 1:
+    enough = max(SUSPICIOUS + 1, _beyond_chance(len(alpha) * data.d))
+    if len(lengths) == data.d > 1 and (by_column := _along_columns(alpha, data)).max() > enough:
         culprit = lengths[[by_column.argmax()]]
         yield shortened(culprit, min(math.log(30 / data.n / math.sqrt(data.d)) - float(start[culprit[0]]), -1.0))
 

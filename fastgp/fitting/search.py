@@ -29,6 +29,8 @@ from fastgp.solvers.leave_one_out import LeaveOneOut
 from fastgp.solvers.protocol import Evaluator, Factorisation, Plan
 
 TOLERANCE = 0.01  # nats
+# With more parameters the tolerance grows, to a small part of the half nat by which the data's noise moves each.
+FEW_PARAMETERS, NATS_PER_PARAMETER = 40, 0.002
 MOST_REVIVALS = 3
 CLEAR_GAIN = 0.5  # nats by which another optimum must be better to replace one
 
@@ -60,6 +62,7 @@ class Fitted(Generic[AnyPrior]):
     score: float  # the log likelihood plus the log prior
     factorisation: Factorisation | None = None  # at the final parameters, if it is the one `condition` would make
     freedom: float = 0.0  # how many parameters the data determine
+    lead: float = 0.0  # nats by which its smoothness beat the others, if that was chosen
 
     @property
     def merit(self) -> float:
@@ -95,7 +98,9 @@ class Search(Generic[AnyPrior]):
         self.was_started_by_user = any(path not in starts for path in self.coordinates.spans)
         # Plain maximum likelihood gets compared with other tools' digits, and on few values steps are cheap.
         is_plain = not self.coordinates.precision.any()
-        self.tolerance = options.tolerance or (min(TOLERANCE, 1e-9 * data.count**2) if is_plain else TOLERANCE)
+        size = self.coordinates.size - len(self.coordinates.with_role("length"))  # those have plateaus to cross
+        usual = max(TOLERANCE, NATS_PER_PARAMETER * (size - FEW_PARAMETERS))
+        self.tolerance = options.tolerance or (min(TOLERANCE, 1e-9 * data.count**2) if is_plain else usual)
 
     def _whitened_mean(self, rules: dict[str, Parameter], theta: Array, unset: dict[str, Any]) -> WhitenedMean | None:
         """For a mean of several coefficients that are all free. Unset ones start, in θ, at their best values."""

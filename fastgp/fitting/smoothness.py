@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 from fastgp.fitting.objective import Outcome
@@ -14,6 +16,7 @@ from fastgp.prior import AnyPrior
 LADDER: dict[type, float] = {Matern12: 1.5, Matern32: 0.45, Matern52: 0.0, SE: -0.45}
 ROUGH_TOLERANCE = 0.3  # nats; enough to rank the candidates
 MARGIN = 1.0  # nats by which a candidate must win
+DECISIVE = 10.0  # nats; a smoothness that leads by so much on a sample is not questioned on all the rows
 
 
 def smoothness_of(part: Any) -> Any:
@@ -37,6 +40,7 @@ def fit_with_smoothness(search: Search[AnyPrior]) -> Fitted[AnyPrior]:
     kinds, lengths = list(LADDER), search.coordinates.with_role("length")
     rough = max(search.tolerance, ROUGH_TOLERANCE)
     best: Outcome = search.best(rough)
+    lead = math.inf
     rung = first = kinds.index(smoothness_of(search.prior))
     for direction in (-1, 1):
         while 0 <= rung + direction < len(kinds) and (rung - first) * direction >= 0:
@@ -46,9 +50,30 @@ def fit_with_smoothness(search: Search[AnyPrior]) -> Fitted[AnyPrior]:
             to_beat = search.coordinates.penalty(u)[0] - best.point.log_likelihood - MARGIN
             outcome = candidate.descend_from(u, rough, to_beat)
             # Priors are left out: that of the length scales would favour rough kernels, whose scales are longer.
-            if outcome is None or outcome.point.log_likelihood < best.point.log_likelihood + MARGIN:
+            if outcome is None:
                 break
+            gain = outcome.point.log_likelihood - best.point.log_likelihood
+            if gain < MARGIN:
+                lead = min(lead, -gain - outcome.promised)
+                break
+            lead = gain
             search, best, rung = candidate, outcome, rung + direction
     if search.tolerance < rough and not best.promised < search.tolerance:
         best = descend(best.point, search.tolerance)
-    return search.fitted(best).noting(f"{kinds[rung].__name__}, by evidence")
+    return _noted(search.fitted(best), lead)
+
+
+def _noted(fitted: Fitted[AnyPrior], lead: float) -> Fitted[AnyPrior]:
+    return replace(fitted, lead=lead).noting(f"{smoothness_of(fitted.prior).__name__}, by evidence")
+
+
+def fit_search(search: Search[AnyPrior], smoothness: bool, scout: Fitted[Any] | None = None) -> Fitted[AnyPrior]:
+    """With `smoothness`, that is chosen too. A `scout` is a fit to fewer rows: the search starts where it ended."""
+    if scout is not None:
+        if smoothness:
+            search = search.variant(with_smoothness(search.prior, smoothness_of(scout.prior)))
+        search = search.starting_at(search.model.layout.pack(scout.prior.parameters))
+    if smoothness and (scout is None or scout.lead < DECISIVE):
+        return fit_with_smoothness(search)
+    fitted = search.fitted(search.best(search.tolerance))
+    return _noted(fitted, scout.lead) if smoothness and scout else fitted

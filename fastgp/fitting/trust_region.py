@@ -103,7 +103,7 @@ def minimise(
         if 0 <= promised < tolerance * (1 if inside else min(1, radius)):
             return Outcome(point, True, "no step promised a gain above the tolerance", promised if inside else math.inf)
         if upper is not ceiling and promised > 0 and point.value - OPTIMISM * promised * (1 if inside else 2) > rival:
-            return Outcome(point, False, "another model was clearly better")
+            return Outcome(point, False, "another model was clearly better", promised)
         if objective.is_frugal:
             point.release()
         u = point.u.copy()
