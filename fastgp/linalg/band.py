@@ -7,6 +7,7 @@ Reflections take K to a band at the rate of a matrix product, and there each shi
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -17,7 +18,7 @@ from fastgp.linalg.cholesky import Cholesky, Symmetric
 from fastgp.linalg.products import multiply
 
 BAND, ALIGNMENT = core.band_layout()
-MERGED_PANELS = 4
+MERGED_PANELS, STRIP = 4, 4 * BAND
 
 
 class Reflections:
@@ -105,8 +106,22 @@ class BandForm:
             reflections.conjugate(matrix.upper, transposed=False)
 
     def times(self, vectors: Array) -> Array:
-        """The band times vectors (n, r) or (left, n, r)."""
-        return core.multiply(self.band, vectors, np.empty(vectors.shape), symmetric=True)
+        """The band times vectors (n, r) or (left, n, r), a few rows at a time."""
+        found = np.empty(vectors.shape)
+        for rows, near, block in self._strips:
+            core.multiply(block, vectors[..., near, :], found[..., rows, :])
+        return found
+
+    @cached_property
+    def _strips(self) -> list[tuple[slice, slice, Array]]:
+        """Runs of rows, the columns that the band crosses in them, and its entries there."""
+        strips = []
+        for start in range(0, self.n, STRIP):
+            near = slice(max(0, start - BAND), start + STRIP + BAND)
+            upper = np.triu(self.band[near, near])
+            block = (upper + np.triu(upper, 1).T)[start - near.start :][:STRIP]
+            strips.append((slice(start, start + STRIP), near, block))
+        return strips
 
     def factors(self, b: Array, s: Array) -> list[Cholesky]:
         """Of each bⱼ · band + sⱼI, in O(n) time and space. They solve, but only `inverse_sum` inverts them."""

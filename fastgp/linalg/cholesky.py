@@ -9,6 +9,7 @@ from fastgp.arrays import Array
 
 # Relative to each diagonal entry, so that the units of an output do not matter.
 JITTERS = (0.0, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6)
+DIAGONAL_BLOCK = 192
 
 
 class NotPositiveDefinite(np.linalg.LinAlgError):
@@ -100,3 +101,11 @@ class Cholesky:
         out = out or Symmetric(self.n)
         core.invert(self._lower, out.upper)
         return out
+
+    def inverse_diagonal(self) -> Array:
+        """The diagonal of `inverse`, for half its flops."""
+        diagonal = np.empty(self.n)
+        for start in range(0, self.n, DIAGONAL_BLOCK):
+            units = np.eye(self.n - start, min(DIAGONAL_BLOCK, self.n - start))
+            core.solve(self._lower[start:, start:], units, True, False, diagonal[start : start + DIAGONAL_BLOCK])
+        return diagonal

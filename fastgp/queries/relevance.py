@@ -4,6 +4,7 @@ This holds for any kernel, sums and products included, and does not depend on th
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def shuffling_effects(mean: Callable[[Array], Array], data: Data) -> Array:
     spread, baseline = np.nanstd(data.Y, axis=0), mean(X)
     spread = np.where(spread > 0, spread, np.inf)
 
-    def effect(column: int, count: int) -> float:
+    def effect(column: Any, count: int) -> float:
         shuffled = X[:: SAMPLED_ROWS // count].copy()
         shuffled[:, column] = donors[:: SAMPLED_ROWS // count, column]
         change = mean(shuffled) - baseline[:: SAMPLED_ROWS // count]

@@ -120,10 +120,16 @@ class DenseFactorisation(Factorisation):
         return -0.5 * self.plan.pullback(self.theta, weights)
 
     def precision_blocks(self) -> Array:
+        if self.data.m == 1:
+            return self.cells.scatter(self.cholesky.inverse_diagonal()).reshape(-1, 1, 1)
+        return self.row_blocks(self.precision().upper)
+
+    def row_blocks(self, upper: Array) -> Array:
+        """(n, m, m), from a symmetric matrix over the observed cells."""
         first, second = self.cells.pairs()
         rows, outputs = self.cells.rows[first], self.cells.outputs
         found = np.zeros((self.data.n, self.data.m, self.data.m))
-        entries = self.precision().upper[first, second]
+        entries = upper[first, second]
         found[rows, outputs[first], outputs[second]] = found[rows, outputs[second], outputs[first]] = entries
         return found
 

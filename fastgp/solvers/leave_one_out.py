@@ -20,7 +20,8 @@ class LeaveOneOut(Evaluation):
     def __init__(self, plan: Any, budget: float, theta: Array) -> None:
         require_memory(4 * plan.memory, f"objective='loo' on {plan.data.count:,} values", budget, "use 'evidence'")
         self.plan, self.theta, self.dense = plan, theta, plan.factor(theta)
-        blocks, alpha = self.dense.precision_blocks(), self.dense.alpha.T
+        self.precision = self.dense.precision()
+        blocks, alpha = self.dense.row_blocks(self.precision.upper), self.dense.alpha.T
         np.einsum("bjj->bj", blocks)[~plan.data.observed.T] = 1
         self.covariances = np.linalg.inv(blocks)
         self.errors = np.einsum("bij,bj->bi", self.covariances, alpha)
@@ -30,7 +31,7 @@ class LeaveOneOut(Evaluation):
     def gradient(self) -> Array:
         """The pullback of sym(P r αᵀ) − P D P, where D has the blocks ½(Pᵢᵢ⁻¹ + rᵢrᵢᵀ)."""
         cells, alpha = self.plan.cells, self.dense.weights
-        P = self.dense.cholesky.matrix.full()  # `precision_blocks` left P there
+        P = self.precision.full()
         D = 0.5 * (self.covariances + self.errors[:, :, None] * self.errors[:, None, :])
         DP = cells.gather(np.einsum("bij,jbr->ibr", D, cells.scatter(P)))
         pulled = self.dense.cholesky.solve(cells.gather(self.errors.T))

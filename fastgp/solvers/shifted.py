@@ -19,6 +19,8 @@ from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
 from fastgp.linalg.band import BAND, BandForm
 from fastgp.linalg.products import kron_apply
 
+MANY_VECTORS = 96
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -105,10 +107,18 @@ class Factored:
     def times_K(self, vectors: Array) -> Array:
         return along(self.K, vectors)
 
+    def _subtract_outer_products(self, weights: Symmetric, vectors: Array, accumulate: bool = True) -> None:
+        """Σ bⱼvⱼvⱼᵀ: in one product, unless each system has enough vectors to be worth its own."""
+        if vectors.shape[2] < MANY_VECTORS:
+            scaled = _as_columns(vectors * np.sqrt(self.b)[:, None, None])
+            weights.add_product(scaled, scaled.T, -1.0, accumulate)
+        else:
+            for j, own in enumerate(vectors):
+                weights.add_product(own, own.T, -self.b[j], accumulate or j > 0)
+
     def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
         weights = Symmetric(len(self.K))
-        scaled = (vectors * np.sqrt(self.b)[:, None, None]).transpose(1, 0, 2).reshape(len(self.K), -1)
-        weights.add_product(scaled, scaled.T, -1.0, accumulate=False)
+        self._subtract_outer_products(weights, vectors, accumulate=False)
         with_K, alone = np.empty((2, len(self.b)))
         for run, factor in self.factors:
             inverse = factor.inverse(out=factor.matrix)
@@ -136,7 +146,7 @@ class Factored:
     def inverse_diagonals(self) -> Array:
         found = np.empty((len(self.b), len(self.K)))
         for run, factor in self.factors:
-            found[run] = factor.inverse(out=factor.matrix).diagonal
+            found[run] = factor.inverse_diagonal()
         return found
 
 
@@ -162,8 +172,7 @@ class Banded(Factored):
     def differentiate(self, vectors: Array, gradient: Array) -> tuple[Array, Array]:
         runs, factors = zip(*self.factors, strict=True)
         weights, traces = self.form.inverse_sum(factors, np.array([self.b[run].sum() for run in runs]))
-        scaled = _as_columns(vectors * np.sqrt(self.b)[:, None, None])
-        weights.add_product(scaled, scaled.T, -1.0)
+        self._subtract_outer_products(weights, vectors)
         self.form.rotate_back_both_sides(weights)
         self.axis.add_pullback(self.theta, weights, gradient)
         with_K, alone = np.repeat(traces, [run.stop - run.start for run in runs], axis=1)
