@@ -78,3 +78,13 @@ def test_quantiles_of_large_counts():
     for probability in (0.001, 0.6, 0.999):
         found = lk.Poisson().quantile(probability, np.log(rates), np.full(4, 1e-30))
         assert np.array_equal(found, stats.poisson.ppf(probability, rates))
+
+
+@pytest.mark.parametrize("link", ["probit", "logit"])
+def test_expected_log_density_of_a_label_holds_under_a_wide_normal(link):
+    likelihood, y, z = lk.Bernoulli(link), np.array([1.0, 1.0, 0.0]), np.linspace(-9, 9, 20001)[:, None]
+    mean, variance = np.array([0.3, 40.0, -70.0]), np.array([0.5, 900.0, 900.0])
+    f, weights = mean + np.sqrt(variance) * z, stats.norm.pdf(z) * (z[1] - z[0])
+    first, second, _ = likelihood.derivatives(y, f)
+    expected = [(weights * values).sum(axis=0) for values in (likelihood.log_density(y, f), first, second / 2)]
+    np.testing.assert_allclose(likelihood.expected(y, mean, variance), expected, rtol=0.02)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fastgp.arrays import Array, Mask
 from fastgp.data import Data
-from fastgp.likelihoods.quadrature import LEAST_VARIANCE, focused, hermite, log_softmax, special
+from fastgp.likelihoods.quadrature import LEAST_VARIANCE, averaged, focused, hermite, log_softmax, special
 from fastgp.parameters import Component
 from fastgp.program import Scope
 from fastgp.scales import Guess, Guesses, Scales
@@ -83,10 +84,7 @@ class Likelihood(Component):
 
     def expected(self, y: Array, mean: Array, variance: Array) -> Triple:
         """E log p(y | f) for a normal f, and its derivatives in the mean and the variance."""
-        (z, weights), std = hermite(), np.sqrt(np.maximum(variance, LEAST_VARIANCE))
-        values, slopes = self.value_and_slope(y, mean + std * z)
-        value, by_mean, by_std = (np.einsum("q,qn->n", weights, rows) for rows in (values, slopes, slopes * z))
-        return value, by_mean, by_std / (2 * std)
+        return averaged(partial(self.value_and_slope, y), mean, variance)
 
     def expected_scores(self, y: Array, mean: Array, variance: Array) -> dict[str, Array]:
         """The derivatives of `expected` in the parameters."""

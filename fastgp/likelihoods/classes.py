@@ -12,7 +12,14 @@ from fastgp._native import core
 from fastgp.arrays import Array
 from fastgp.data import Data
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
-from fastgp.likelihoods.quadrature import LEAST_VARIANCE, log_softmax, logistic_as_probits, normal_lattice, special
+from fastgp.likelihoods.quadrature import (
+    LEAST_VARIANCE,
+    averaged,
+    log_softmax,
+    logistic_as_probits,
+    normal_lattice,
+    special,
+)
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LATENT_STD = 2.0  # at the start of a fit, for a probit
@@ -78,6 +85,32 @@ class Bernoulli(Labels):
             return first, second, -first - second * (2 * first + f)
         second = -special().expit(f) * special().expit(-f)
         return first, second, -second * np.tanh(f / 2)
+
+    def _hinge(self, z: Array, variance: Array | float) -> Triple:
+        """`expected` for a likelihood with the same corner and tails as this one at z = ±f, in closed form."""
+        z, std = (
+            (z - 0.5, np.sqrt(variance + 1.0))
+            if self.link == "probit"
+            else (z, np.sqrt(variance + LOGIT_PER_PROBIT**2))
+        )
+        below, density = special().ndtr(-z / std), np.exp(-0.5 * (z / std) ** 2 - LOG_ROOT_2PI)
+        depth = std * density - z * below  # the mean of the part below zero
+        if self.link == "probit":
+            return 0.5 * (z * depth - std**2 * below), depth, -0.5 * below
+        return -depth, below, -0.5 * density / std
+
+    def expected(self, y: Array, mean: Array, variance: Array) -> Triple:
+        """A wide normal's nodes would step over the corner, so they average only what `_hinge` leaves."""
+
+        def remainder(z: Array) -> tuple[Array, Array]:
+            (value, slope), corner = self.value_and_slope(np.ones(1), z), self._hinge(z, 0.0)
+            return value - corner[0], slope - corner[1]
+
+        sign = 2 * y - 1
+        value, by_z, by_variance = np.add(
+            self._hinge(sign * mean, variance), averaged(remainder, sign * mean, variance)
+        )
+        return value, sign * by_z, by_variance
 
     def tilted(self, y: Array, mean: Array, variance: Array) -> Triple:
         noise, log_weights = (1.0, None) if self.link == "probit" else logistic_as_probits()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 
@@ -27,6 +28,16 @@ def hermite() -> tuple[Array, Array]:
     """Nodes (q, 1) and weights (q,) for a standard normal."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(HERMITE_NODES)
     return nodes[:, None], weights / weights.sum()
+
+
+def averaged(
+    function: Callable[[Array], tuple[Array, Array]], mean: Array, variance: Array
+) -> tuple[Array, Array, Array]:
+    """For a function of a normal f that gives its value and its slope: its mean, and that mean's two derivatives."""
+    (z, weights), std = hermite(), np.sqrt(np.maximum(variance, LEAST_VARIANCE))
+    values, slopes = function(mean + std * z)
+    value, by_mean, by_std = (np.einsum("q,qn->n", weights, rows) for rows in (values, slopes, slopes * z))
+    return value, by_mean, by_std / (2 * std)
 
 
 def focused(mean: Array, variance: Array, peak: Array, width: Array | float) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ from fastgp.solvers.protocol import Factorisation, Solver, Unsuitable
 INDUCING_POINTS, MOST_VALUES, FEWEST_POINTS = 512, 768, 32
 # In flops of one evaluation. Past them a cheaper approximation takes over.
 DENSE_FLOPS, KRONECKER_FLOPS = 5e10, 2.5e11
-MOST_SHORTFALL, FINER_FLOPS = 0.003, 1e12  # nats for each value; what a fit that falls shorter may spend
+MOST_SHORTFALL, FINER_FLOPS = 0.003, 4e11  # nats for each value; what a fit that falls shorter may spend
 MOST_KRONECKER_CELLS = 20_000  # whose variances still come from one dense factor
 
 
