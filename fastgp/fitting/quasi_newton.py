@@ -11,6 +11,7 @@ from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
 
 STALLED_GAIN = 0.01  # nats
+LOOSEST = 0.05  # nats an iteration: these steps are so short that many small gains may remain
 WINDOW = 10  # iterations over which progress is judged
 
 
@@ -25,7 +26,7 @@ def minimise(
     from scipy.optimize import Bounds, minimize
 
     objective, free = point.objective, point.objective.free
-    best, history = point, [point.value]
+    best, history, tolerance = point, [point.value], min(tolerance, LOOSEST)
     del point
 
     def value_and_gradient(moved: Array) -> tuple[float, Array]:
