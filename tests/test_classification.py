@@ -196,6 +196,7 @@ def test_a_head_start_on_fewer_rows_ends_as_well(Y, monkeypatch):
     direct = fastgp.fit(X, Y, **options)
     monkeypatch.setattr("fastgp.fitting.latent.SCOUT_FLOPS", 0)
     monkeypatch.setattr("fastgp.fitting.latent.SCOUTED_VALUES", 80)
+    monkeypatch.setattr("fastgp.fitting.latent.SCOUTED_ROWS_PER_INPUT", 1)
     monkeypatch.setattr("fastgp.fitting.latent.SCOUT_EVIDENCE", 0)
     scouted = fastgp.fit(X, Y, **options)
     assert scouted.converged and scouted.report.evaluations != direct.report.evaluations

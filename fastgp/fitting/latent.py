@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
+from fastgp.arrays import Array, Indices
 from fastgp.binding import bind
 from fastgp.data import Data
 from fastgp.fitting.objective import Objective, Outcome, Point
@@ -59,15 +59,17 @@ class LatentSearch(Search[AnyPrior]):
         if options.tolerance is None and options.priors:
             self.tolerance = max(self.tolerance, NATS_PER_VALUE * data.count)
         if any(_are_labels(prior, data)):
-            self.coordinates.centre[self.coordinates.with_role("length")] = LABEL_LENGTH_CENTRE
-            self._set_width("length", LABEL_LENGTH_WIDTH)
+            lengths = self.coordinates.with_role("length")
+            self.coordinates.centre[lengths] = LABEL_LENGTH_CENTRE
+            self._set_width(lengths, LABEL_LENGTH_WIDTH)
         if all(_are_labels(prior, data)) and isinstance(self.method, Laplace):
-            self._set_width("signal", LAPLACE_SIGNAL_WIDTH)
+            self._set_width(self.coordinates.with_role("signal"), LAPLACE_SIGNAL_WIDTH)
+            for _, loadings, _ in self.coordinates.loadings:
+                self._set_width(loadings, LAPLACE_SIGNAL_WIDTH)
 
-    def _set_width(self, role: str, width: float) -> None:
+    def _set_width(self, chosen: Indices | slice, width: float) -> None:
         """Of the default prior, where that applies."""
-        chosen, precision = self.coordinates.with_role(role), self.coordinates.precision
-        precision[chosen] = (precision[chosen] > 0) / width**2
+        self.coordinates.precision[chosen] = (self.coordinates.precision[chosen] > 0) / width**2
 
     @cached_property
     def method(self) -> Inference:
@@ -134,7 +136,7 @@ def _scout(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) ->
     roughly = replace(search.options, objective="evidence", restarts=0, tolerance=SCOUT_TOLERANCE)
     if search.options.objective != "evidence":
         return _fit(LatentSearch(prior, data, roughly), prior, smoothness).prior
-    if plan.flops < SCOUT_FLOPS or data.count < SCOUTED_VALUES or data.n < SCOUTED_ROWS_PER_INPUT * data.d:
+    if plan.flops < SCOUT_FLOPS or data.count < SCOUTED_VALUES or data.n < SCOUTED_ROWS_PER_INPUT * max(data.d, 6):
         return None
     if isinstance(plan, VariationalPlan) and plan.chooses and plan.most_points > FEWEST_SCOUT_POINTS:
         prior = prior.replace(solver=Variational(max(plan.most_points // 2, FEWEST_SCOUT_POINTS)))
