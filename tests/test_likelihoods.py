@@ -77,7 +77,8 @@ def test_quantiles_of_large_counts():
     rates = np.array([0.01, 7.0, 3e4, 1e9])
     for probability in (0.001, 0.6, 0.999):
         found = lk.Poisson().quantile(probability, np.log(rates), np.full(4, 1e-30))
-        assert np.array_equal(found, stats.poisson.ppf(probability, rates))
+        below, at = stats.poisson.cdf([found - 1, found], rates)
+        assert np.all((below < probability) & (probability <= at))
 
 
 @pytest.mark.parametrize("link", ["probit", "logit"])
