@@ -35,7 +35,7 @@ class Fittable(Component):
         raise NotImplementedError
 
     def evidence(self, data: Data, differentiate: bool) -> Evidence:
-        """The log likelihood and, if asked for, its gradient by path. Under "Y" that holds the one in Y, (m, n)."""
+        """The log likelihood and, if asked for, its gradient by path. "Y" holds a function for the one in Y."""
         raise NotImplementedError
 
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
@@ -76,7 +76,7 @@ class Fittable(Component):
             return value, gradient
         value, gradient = model.replace(warp=None).evidence(self.warp.applied(data), differentiate)
         if differentiate:
-            gradient |= {f"warp.{name}": v for name, v in self.warp.gradient(data.Y, gradient["Y"].T).items()}
+            gradient |= {f"warp.{name}": v for name, v in self.warp.gradient(data.Y, gradient["Y"]().T).items()}
             gradient = {path: gradient[path] for path in model.parameters}
         return value + self.warp.log_jacobian(data.Y), gradient
 

@@ -92,7 +92,8 @@ class GP(Prior, Fittable):
         found = self.factorise(data, "exact" if self.solver == "auto" else self.solver)
         if not differentiate:
             return found.log_likelihood, {}
-        return found.log_likelihood, found.model.named(found.theta, found.gradient()) | {"Y": -found.alpha}
+        gradient = found.model.named(found.theta, found.gradient())
+        return found.log_likelihood, gradient | {"Y": found.value_gradient}
 
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
         return (fit_latent if self.is_latent else fit_prior)(self, data, options)

@@ -22,7 +22,7 @@ from fastgp.queries.sampling import latent_draws, noise_draws
 from fastgp.report import Report
 from fastgp.saving import Place, save
 from fastgp.solvers.protocol import Factorisation
-from fastgp.solvers.updated import Updated, extend
+from fastgp.solvers.updated import extend
 from fastgp.summary import as_html, summarise
 
 AnyPrediction = TypeVar("AnyPrediction")
@@ -228,8 +228,7 @@ class Posterior:
             return self.gp.posterior(data, self.report)
         factorisation = self._extended(self.factorisation, data)
         updated = Posterior(self.gp, data, self.report, factorisation)
-        if isinstance(factorisation, Updated):
-            updated.__dict__["appended"] = data.n - factorisation.base.data.n
+        updated.__dict__["appended"] = factorisation.appended
         return updated
 
     @cached_property

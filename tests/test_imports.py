@@ -1,9 +1,15 @@
 """fastgp loads little, and gets on with libraries that bring their own threads."""
 
+import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from test_threads import run_python
+
+import fastgp
 
 FIT = """
 import numpy as np
@@ -24,3 +30,28 @@ def test_either_order_of_imports_works(library, order):
     if not find_spec(library):
         pytest.skip(f"{library} is not installed")
     assert run_python(f"import {order.format(library)}\n{THREADED_WORK[library]}\n{FIT}") == ["True"]
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_run_one_way():
+    """Between files, and between the package's top-level files and folders. Imports inside functions count too."""
+    root = Path(fastgp.__file__).parent
+    paths = {".".join(path.relative_to(root.parent).with_suffix("").parts): path for path in root.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    files, parts = defaultdict(set), defaultdict(set)
+    for name, path in paths.items():
+        for imported in imported_modules(path):
+            if (source := imported if imported in paths else imported.rpartition(".")[0]) in paths:
+                files[name].add(source)
+                user, used = (tuple(module.split(".")[:2]) for module in (name, source))
+                parts[user] |= {used} - {user}
+    assert len(files) > 100
+    for graph in files, parts:
+        TopologicalSorter(graph).prepare()  # raises at a cycle

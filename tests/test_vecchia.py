@@ -6,6 +6,7 @@ from contract import Case, SolverContract, assert_close
 from problems import INPUT_KERNELS, MULTI_OUTPUT, multi_output, single_output
 from threadpoolctl import threadpool_limits
 
+import fastgp
 from fastgp import GP, Fixed, naive
 from fastgp import kernels as k
 from fastgp._native import core
@@ -187,3 +188,11 @@ def test_bad_settings_are_refused(settings):
 def test_too_many_neighbors_are_refused():
     with pytest.raises(ValueError, match="at most 2,000"):
         GP(k.SE(1.0), noise=0.1, solver=Vecchia(2500)).condition(np.arange(3000), np.zeros(3000))
+
+
+@pytest.mark.parametrize("solver", [fastgp.solvers.Vecchia(4), fastgp.solvers.Inducing(np.linspace(0, 1, 5))])
+def test_the_gradient_in_a_warp_is_that_of_the_approximation(solver, rng):
+    X, y = rng.uniform(size=60), rng.uniform(1, 3, 60)
+    gp = fastgp.GP(fastgp.kernels.Matern32(0.3), 0.2, warp=fastgp.warps.BoxCox(0.5), solver=solver)
+    below, above = (gp.with_parameters({"warp.power": 0.5 + step}).log_likelihood(X, y) for step in (-1e-6, 1e-6))
+    assert gp.log_likelihood_and_gradient(X, y)[1]["warp.power"] == pytest.approx((above - below) / 2e-6, rel=1e-6)

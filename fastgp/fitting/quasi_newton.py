@@ -11,7 +11,7 @@ from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
 
 STALLED_GAIN = 0.01  # nats
-LOOSEST = 0.05  # nats an iteration: these steps are so short that many small gains may remain
+LOOSEST = 0.1  # nats an iteration: these steps are so short that many small gains may remain
 WINDOW = 10  # iterations over which progress is judged
 
 

@@ -20,7 +20,6 @@ from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
 from fastgp.prior import AnyPrior
 from fastgp.solvers.protocol import Evaluation, Evaluator, Plan
-from fastgp.solvers.regrouped import RegroupedPlan
 from fastgp.solvers.vecchia.cells import Cells
 from fastgp.solvers.vecchia.likelihood import Likelihood, Terms
 from fastgp.solvers.vecchia.metric import Metric
@@ -59,11 +58,11 @@ class Pooling:
     def __init__(self, plan: Plan, budget: float) -> None:
         work = f"the {plan.name} solver on {plan.data.count:,} values"
         require_memory(plan.memory, work, budget, "raise max_memory, or use fewer neighbors or points")
-        self.plan, self.data = plan, plan.inner.data if isinstance(plan, RegroupedPlan) else plan.data
+        self.plan, self.data = plan, plan.inner.data
 
     def with_repeats(self, evaluate: Evaluator) -> Evaluator:
         plan = self.plan
-        return (lambda theta: Bare(plan.wrap(evaluate(theta)))) if isinstance(plan, RegroupedPlan) else evaluate
+        return lambda theta: Bare(plan.wrap(evaluate(theta)))
 
 
 def _sample(count: int, size: int) -> Indices:

@@ -13,6 +13,19 @@ from fastgp.parameters import parameter
 from fastgp.program import NO_SLOTS, Factor, Products, Scope
 from fastgp.scales import Guess, Guesses, Scales
 
+__all__ = [
+    "SE",
+    "Categorical",
+    "Constant",
+    "Linear",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "Periodic",
+    "PoweredExponential",
+    "RationalQuadratic",
+]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scaled(Kernel):

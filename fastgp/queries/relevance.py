@@ -34,7 +34,8 @@ def shuffling_effects(mean: Callable[[Array], Array], data: Data) -> Array:
         return np.array([effect(column, SAMPLED_ROWS) for column in range(data.d)])
     # Each column costs a prediction over all columns, so those that hardly matter are measured only roughly.
     found = np.array([effect(column, SCREENING_ROWS) for column in range(data.d)])
-    for column in np.flatnonzero(found > SCREENED_OUT * found.max()):
+    leading = np.argsort(-found, kind="stable")[:MANY_COLUMNS]
+    for column in leading[found[leading] > SCREENED_OUT * found.max()]:
         found[column] = effect(column, SAMPLED_ROWS)
     return found
 

@@ -11,7 +11,7 @@ from fastgp.solvers.inducing.bound import Inducers
 from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan
 from fastgp.solvers.protocol import Factorisation, Plan, Unsuitable
 from fastgp.solvers.regrouped import RegroupedPlan
-from fastgp.solvers.vecchia.solver import Vecchia, VecchiaFactorisation, VecchiaPlan
+from fastgp.solvers.vecchia.solver import Vecchia, VecchiaFactorisation
 
 NEGLIGIBLE = 0.01  # of the noise: inducing points that explain all but this are as good as exact
 
@@ -45,11 +45,8 @@ class EitherPlan(Plan):
         self.vecchia, self.budget, self.flops, self.memory = vecchia, budget, vecchia.flops, vecchia.memory
 
     def factor(self, theta: Array) -> Factorisation:
-        outer = self.vecchia
-        plan = outer.inner if isinstance(outer, RegroupedPlan) else outer
-        assert isinstance(plan, VecchiaPlan)
-        local, summary = plan.factor(theta), InducingPlan(self.model, plan.data, Inducing()).factor(theta)
+        outer, local = self.vecchia, self.vecchia.inner.factor(theta)
+        summary = InducingPlan(self.model, local.data, Inducing()).factor(theta)
+        assert isinstance(local, VecchiaFactorisation)
         better = summary if summary.plan.memory <= self.budget and inducing_serves_better(local, summary) else local
-        if not isinstance(outer, RegroupedPlan):
-            return better
-        return type(outer)(better.plan, self.data, outer.position).wrap(better)
+        return outer.around(better.plan).wrap(better) if isinstance(outer, RegroupedPlan) else better

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp._native import core
 from fastgp.arrays import Array, Indices
 from fastgp.data import Data
 from fastgp.linalg import Cholesky, Symmetric, multiply
@@ -154,3 +155,8 @@ class DenseFactorisation(Factorisation):
     def explained_output_covariance(self, X: Array) -> Array:
         whitened = self.cholesky.whiten(self._observed_cross(X), overwrite=True).reshape(-1, self.model.m, len(X))
         return paired_products(whitened, whitened)
+
+    def covariance(self, X: Array, Z: Array) -> Array:
+        found, left = self.model.prior_covariance(self.theta, X, Z), self.cholesky.whiten(self._observed_cross(X), True)
+        right = left if X is Z else self.cholesky.whiten(self._observed_cross(Z), True)
+        return core.multiply(left.T, right, found, -1.0, True)

@@ -52,6 +52,15 @@ class Plan(ABC):
         """Whether α and `solve` are those of the model's own C, even if the likelihood is an estimate."""
         return self.exact
 
+    @property
+    def inner(self) -> Plan:
+        """The plan that does the work, if this one only regroups the rows."""
+        return self
+
+    def wrap(self, inner: Evaluation) -> Evaluation:
+        """An evaluation on the inner plan's rows, as one on this plan's."""
+        return inner
+
     @abstractmethod
     def factor(self, theta: Array) -> Factorisation:
         """May raise NotPositiveDefinite."""
@@ -107,6 +116,7 @@ class Factorisation(Evaluation):
 
     alpha: Array  # C⁻¹ (y − prior mean)
     jitter = 0.0
+    appended = 0  # how many of the last rows were added to the factorisation of the others
     converged = True  # False if an iteration missed its tolerance
 
     def __init__(self, plan: Plan, theta: Array) -> None:
@@ -129,6 +139,10 @@ class Factorisation(Evaluation):
 
     def gradient(self) -> Array:
         return self.covariance_gradient() + self.model.mean_pullback(self.data.X, self.alpha)
+
+    def value_gradient(self) -> Array:
+        """Of the log likelihood in the observed values, (m, n)."""
+        return -self.solve(self.model.residuals(self.theta, self.data)[:, :, None])[:, :, 0]
 
     def curvature(self, directions: Array) -> Array:
         """The average information."""

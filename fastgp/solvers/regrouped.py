@@ -18,9 +18,16 @@ class RegroupedPlan(Plan):
 
     def __init__(self, inner: Plan, data: Data, position: Indices) -> None:
         super().__init__(inner.model, data)
-        self.inner, self.position = inner, position
+        self._inner, self.position = inner, position
         self.name, self.exact = inner.name, inner.exact
         self.flops, self.memory = inner.flops + 1e3 * data.Y.size + 2e7, inner.memory + 32.0 * data.Y.size
+
+    @property
+    def inner(self) -> Plan:
+        return self._inner
+
+    def around(self, inner: Plan) -> RegroupedPlan:
+        return type(self)(inner, self.data, self.position)
 
     def factor(self, theta: Array) -> Factorisation:
         return self.wrap(self.inner.factor(theta))

@@ -75,6 +75,7 @@ class Updated(Factorisation):
     def __init__(self, base: Factorisation, data: Data, border: Border) -> None:
         super().__init__(UpdatedPlan(base.plan, data), base.theta)
         self.base, self.border, self.jitter, self.converged = base, border, base.jitter, base.converged
+        self.appended = data.n - base.data.n
         self.cholesky = Cholesky(Symmetric.of(border.S), jitters=(0.0,))
         weights = self.cholesky.solve(border.errors)
         self.alpha = self._joined(base.alpha[:, :, None], weights[:, None])[:, :, 0]

@@ -87,6 +87,8 @@ class VecchiaFactorisation(Approximation):
 
     @cached_property
     def log_likelihood(self) -> float:  # type: ignore[override]
+        if "_differentiated" in self.__dict__:
+            return self._differentiated.log_likelihood
         return self.terms.log_likelihood(self.theta, False)[0]
 
     @cached_property
