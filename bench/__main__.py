@@ -1,6 +1,7 @@
 """Runs the suites in this folder and prints their tables as Markdown."""
 
 import argparse
+import compileall
 import importlib
 import json
 import pkgutil
@@ -12,6 +13,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+import fastgp
 from bench.harness import report
 from bench.harness.worker import Worker
 from fastgp.benchmark import environment
@@ -30,7 +32,7 @@ def run_suite(suite: str, options: argparse.Namespace) -> Iterator[dict[str, Any
     workers: dict[str, Worker] = {}
     with ExitStack() as stack:
         for position, table in enumerate(importlib.import_module(suite).TABLES):
-            heading = "\n\n".join(filter(None, [f"\n### {table.title}", table.note, report.HEAD])) + "\n"
+            heading = [f"\n### {table.title}", table.note]
             for number, case in enumerate(table.cases):
                 described = f"{table.title} {case.label}".lower()
                 if options.quick and not case.quick or not any(text.lower() in described for text in options.only):
@@ -44,8 +46,11 @@ def run_suite(suite: str, options: argparse.Namespace) -> Iterator[dict[str, Any
                         stack.callback(workers[name].stop)
                     time.sleep(SETTLE)
                     outcomes[name] = workers[name].measure(position, number, options.limit or case.limit)
-                print(heading + "\n".join(report.rows(case, outcomes)), flush=True)
-                heading = ""
+                head, rows = report.lines(table, case, outcomes)
+                if heading:
+                    print("\n\n".join(filter(None, [*heading, head])))
+                print(rows, flush=True)
+                heading = []
                 for name, outcome in outcomes.items():
                     measured = {key: value for key, value in vars(outcome).items() if key != "numbers"}
                     yield {"table": table.title, "case": case.label, "contender": name, **measured}
@@ -64,6 +69,8 @@ def main() -> int:
     if unknown := set(options.suites).difference(names):
         parser.error(f"there is no suite {unknown.pop()!r}; expected some of {', '.join(names)}")
 
+    # As pip has done for the peers. Where Python may not write bytecode, each new process would compile fastgp.
+    compileall.compile_dir(Path(fastgp.__file__).parent, quiet=2)
     installed = {distribution.name.lower() for distribution in distributions()}
     print(environment(name for name in PEERS if name.lower() in installed), flush=True)
     records = [record for name in options.suites or names for record in run_suite(f"bench.{name}", options)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import compileall
 import subprocess
 import sys
 import tempfile
@@ -17,9 +16,6 @@ from fastgp.arrays import Array
 from fastgp.benchmark import simulate
 
 INPUTS, HELD_OUT, SCORED = 3, 40, 50
-
-# As pip has done for the peers. Otherwise, where Python may not write bytecode, each new process would compile fastgp.
-compileall.compile_dir(Path(fastgp.__file__).parent, quiet=2)
 
 
 def small_problems(count: int) -> tuple[list[tuple[Array, Array]], Any]:

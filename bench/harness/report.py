@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bench.harness.suite import Case, Outcome, Outcomes
+from bench.harness.suite import Case, Outcome, Outcomes, Table
 from fastgp.benchmark import disagreement, duration, figure, table_head, table_row
 
 HEAD = table_head("Case", "Contender", "Time", "Ratio", "Peak memory", "Agreement or scores", "Target")
@@ -34,8 +34,17 @@ def _verdicts(case: Case, ours: Outcome, others: Outcomes) -> Iterator[str]:
         yield f"{target.text}: {VERDICTS[met]}"
 
 
-def rows(case: Case, outcomes: Outcomes) -> Iterator[str]:
+def _rows(case: Case, outcomes: Outcomes) -> Iterator[str]:
     (name, ours), *others = outcomes.items()
     yield table_row([case.label, name, *_cells(ours, ours), "; ".join(_verdicts(case, ours, dict(others)))])
     for name, outcome in others:
         yield table_row(["", name, *_cells(outcome, ours), ""])
+
+
+def lines(table: Table, case: Case, outcomes: Outcomes) -> tuple[str, str]:
+    """The table's head, and the case's rows."""
+    (name, ours), *_ = outcomes.items()
+    if not table.by_score:
+        return HEAD, "\n".join(_rows(case, outcomes))
+    time = _cells(ours, ours)[0] or ours.problem
+    return table_head("Case", name, *ours.scores), table_row([case.label, time, *map(_score, ours.scores.values())])

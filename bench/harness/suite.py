@@ -58,6 +58,7 @@ class Table:
     contenders: Mapping[str, Callable[..., Work]]
     cases: Sequence[Case]
     note: str = ""
+    by_score: bool = False  # for a lone contender: a column for each score
 
 
 def faster(times: float, than: str | None = None) -> Target:

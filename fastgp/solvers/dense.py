@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array, Indices
+from fastgp.arrays import Array, Indices, Mask, blocks
 from fastgp.data import Data
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.model import Model
@@ -148,6 +148,14 @@ class DenseFactorisation(Factorisation):
 
     def _observed_cross(self, X: Array) -> Array:
         return self.model.program.matrix(self.theta, self.cells.points, self.model.all_cells(X))
+
+    def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
+        variance, (rows, outputs) = self.model.prior_variance(self.theta, X), np.nonzero(wanted)
+        for block in blocks(len(rows), self.data.count, least=192):
+            cells = self.model.cells(X[rows[block]], outputs[block])
+            cross = self.model.program.matrix(self.theta, self.cells.points, cells)
+            variance[rows[block], outputs[block]] -= self.cholesky.quadratic_forms(cross)
+        return self.mean(X), np.maximum(variance, 0, out=variance)
 
     def explained_variance(self, X: Array) -> Array:
         return self.cholesky.quadratic_forms(self._observed_cross(X)).reshape(self.model.m, -1).T
