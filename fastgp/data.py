@@ -67,6 +67,14 @@ class Data:
     def is_complete(self) -> bool:
         return self.count == self.Y.size
 
+    @cached_property
+    def steady_y_var(self) -> Array | None:
+        """(m,): each output's known variance, or None if that differs between its observed cells."""
+        if self.y_var is None:
+            return np.zeros(self.m)
+        most = np.max(self.y_var, axis=0, where=self.observed.T, initial=0)
+        return most if np.all(self.y_var == most, where=self.observed.T) else None
+
     def rows(self, rows: Indices | Mask | slice) -> Data:
         def pick(values: Array | None) -> Array | None:
             return None if values is None else values[rows]

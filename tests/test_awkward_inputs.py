@@ -267,7 +267,7 @@ def test_known_noise_is_never_reused(route, rng):
 def test_known_noise_is_refused_where_it_cannot_be_used(route):
     X, Y, _ = usual(route)
     with pytest.raises(ValueError, match="y_var"):
-        route.fit(X, Y, np.full(Y.shape, 0.1))
+        route.fit(X, Y, np.linspace(0.1, 0.2, Y.size).reshape(Y.shape))
 
 
 def rough(X):

@@ -8,6 +8,7 @@ from problems import SEPARABLE, multi_output, on_a_grid
 import fastgp
 from fastgp import GP, naive, solvers
 from fastgp import kernels as k
+from fastgp.benchmark import flattened
 from fastgp.linalg.conjugate import conjugate_gradients
 from fastgp.solvers import gaps
 
@@ -101,3 +102,38 @@ def test_lanczos_quadrature_gives_the_log_determinant(rng):
 def test_a_named_solver_says_what_it_lacks(rng, solver, kernel, message):
     with pytest.raises(ValueError, match=message):
         GP(kernel, 0.1, solver=solver).condition(rng.random((20, 2)), rng.random((20, 2)))
+
+
+@pytest.mark.parametrize(("solver", "missing"), [("kronecker", 0), ("kronecker", 0.1), ("grid", 0), ("grid", 0.1)])
+def test_a_known_variance_for_each_output_keeps_the_structure(rng, solver, missing):
+    X, new = np.stack(np.meshgrid(np.arange(5.0), np.arange(4.0)), axis=-1).reshape(-1, 2), rng.uniform(0, 4, (6, 2))
+    Y = with_gaps(rng, rng.normal(size=(20, 3)), missing)
+    y_var = 0 * Y + [0.3, 0.0, 0.05]
+    gp = GP(k.ICM(k.SE([1.0, 2.0]), covariance_matrix(rng, 3)), [0.1, 0.2, 0.0], solver=solver)
+    (value, gradient), expected = (
+        gp.log_likelihood_and_gradient(X, Y, y_var),
+        naive.log_likelihood_and_gradient(gp, X, Y, y_var),
+    )
+    assert_close(flattened(value, gradient), flattened(*expected))
+    post, dense = (prior.condition(X, Y, y_var) for prior in (gp, gp.replace(solver="dense")))
+    for query in (
+        lambda p: p.predict(new),
+        lambda p: p.impute(),
+        lambda p: p.loo(),
+        lambda p: p.update(new, new[:, [0, 1, 0]]).predict(X),
+    ):
+        assert_close(
+            np.nan_to_num([query(post).mean, query(post).std]), np.nan_to_num([query(dense).mean, query(dense).std])
+        )
+
+
+@pytest.mark.parametrize("noise", [0.1, 1e-8])
+def test_many_new_points_get_the_variances_that_few_do(rng, noise):
+    X, new, Y = rng.random((12, 2)), rng.random((60, 2)), with_gaps(rng, rng.normal(size=(12, 9)), 0.2)
+    kernel = k.ICM(k.SE(1.0), covariance_matrix(rng, 9)) + k.ICM(
+        k.Linear(2.0), covariance_matrix(rng, 2), outputs=[7, 2]
+    )
+    post = GP(kernel, noise, solver="dense").condition(X, Y)
+    few = np.concatenate([post.predict(part).latent_std for part in np.split(new, 6)])
+    assert "_roots" not in vars(post.factorisation)
+    assert post.predict(new).latent_std == pytest.approx(few, rel=1e-5) and "_roots" in vars(post.factorisation)

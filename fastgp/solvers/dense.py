@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -148,6 +149,34 @@ class DenseFactorisation(Factorisation):
 
     def _observed_cross(self, X: Array) -> Array:
         return self.model.program.matrix(self.theta, self.cells.points, self.model.all_cells(X))
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        """Cells that share rows share their kernel values. For many points, each output's solves are made once."""
+        terms, m = self.model.terms, self.model.m
+        width = len(terms) * self.data.n
+        if len(X) < 2 * width or max(4, m) * width**2 > self.data.count**2 or not all(t.is_separable for t in terms):
+            return super().moments(X)
+        variance = self.model.prior_variance(self.theta, X)
+        for block in blocks(len(X), 2 * width, least=192):
+            values = np.vstack([term.program.matrix(self.theta, self.data.X, X[block]) for term in terms])
+            for output, root in enumerate(self._roots):
+                whitened = multiply(root, values)
+                variance[block, output] -= np.einsum("rb,rb->b", whitened, whitened)
+        return self.mean(X), np.maximum(variance, 0, out=variance)
+
+    @cached_property
+    def _roots(self) -> list[Any]:
+        """For each output, an R with which the data explain ‖Rk‖², where k stacks each term's k(x)."""
+        cells, roots = self.cells, []
+        for output in range(self.model.m):
+            placing = np.zeros((self.data.count, len(self.model.terms), self.data.n))
+            for position, term in enumerate(self.model.terms):
+                shares = np.zeros(self.model.m)
+                if output in term.outputs:
+                    shares[list(term.outputs)] = term.B(self.theta)[term.outputs.index(output)]
+                placing[np.arange(self.data.count), position, cells.rows] = shares[cells.outputs]
+            roots.append(np.linalg.qr(self.cholesky.whiten(placing.reshape(len(placing), -1), True), mode="r"))
+        return roots
 
     def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
         variance, (rows, outputs) = self.model.prior_variance(self.theta, X), np.nonzero(wanted)

@@ -34,6 +34,7 @@ class GapsPlan(Plan):
     def __init__(self, whole: KroneckerPlan) -> None:
         super().__init__(whole.model, whole.data)
         self.whole, self.missing = whole, whole.data.Y.size - whole.data.count
+        self.prefers_differences = whole.prefers_differences
 
 
 class SchurPlan(GapsPlan):

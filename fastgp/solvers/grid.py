@@ -73,11 +73,11 @@ def _by_column(factor: Factor) -> list[Factor]:
 
 
 def _linked_columns(factors: Sequence[Factor]) -> list[list[int]]:
-    groups: list[set[int]] = []
+    groups: dict[int, frozenset[int]] = {}
     for factor in factors:
-        touching = [group for group in groups if group.intersection(factor.columns)]
-        groups = [group for group in groups if group not in touching] + [set(factor.columns).union(*touching)]
-    return sorted(sorted(group) for group in groups if group)
+        joined = frozenset(factor.columns).union(*(groups.get(column, ()) for column in factor.columns))
+        groups |= dict.fromkeys(joined, joined)
+    return sorted(map(sorted, set(groups.values())))
 
 
 def plan_grid(model: Model, data: Data, with_gaps: Callable[[KroneckerPlan], Plan]) -> Plan:
@@ -85,6 +85,9 @@ def plan_grid(model: Model, data: Data, with_gaps: Callable[[KroneckerPlan], Pla
     require_separable(model, data)
     if len(model.terms[0].products) > 1:
         raise Unsuitable("a grid needs a kernel that is a product over its axes, but this one is a sum")
+    first = model.terms[0].products[0][0]
+    if first.profile == "squared_exponential" and len(np.unique(data.X[:, first.columns[0]])) > data.n / 2:
+        raise Unsuitable("the rows of X do not lie on a grid")  # as is usual, so before it is split by column
     factors = [part for factor in model.terms[0].products[0] for part in _by_column(factor)]
     groups = _linked_columns(factors)
     if len(groups) < 2:
@@ -99,11 +102,14 @@ def plan_grid(model: Model, data: Data, with_gaps: Callable[[KroneckerPlan], Pla
         X[:, axis.columns] = data.X[axis.first][:, axis.columns][points]
     X[position], Y[position] = data.X, data.Y
     repeats = None if data.repeats is None else np.full(len(X), data.repeats[0])
+    y_var = None if data.y_var is None else np.tile(np.asarray(data.steady_y_var), (len(X), 1))
     axes = []
     for axis in found:
         own = [factor for factor in factors if (factor.columns or found[0].columns)[0] in axis.columns]
         axes.append(Axis(compile_program([tuple(own)]), data.X[axis.first]))
-    return RegroupedPlan(with_gaps(GridPlan(model, replace(data, X=X, Y=Y, repeats=repeats), axes)), data, position)
+    return RegroupedPlan(
+        with_gaps(GridPlan(model, replace(data, X=X, Y=Y, y_var=y_var, repeats=repeats), axes)), data, position
+    )
 
 
 class GridPlan(KroneckerPlan):

@@ -96,6 +96,12 @@ class Groups(Factorisation):
     def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
         return self._side_by_side(lambda group, part: part.by_part(compute, axis), axis)
 
+    def mean_slopes(self, X: Array) -> Array:
+        return self.by_part(lambda part: part.mean_slopes(X), 1)
+
+    def variance_slopes(self, X: Array) -> Array:
+        return self.by_part(lambda part: part.variance_slopes(X), 1)
+
     def rough_mean(self, X: Array) -> Array:
         return self._side_by_side(lambda group, part: part.rough_mean(X), 1)
 

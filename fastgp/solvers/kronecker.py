@@ -14,7 +14,7 @@ from fastgp.linalg import along, multiply
 from fastgp.model import Model
 from fastgp.program import point_slopes
 from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Shortcut, Unsuitable
-from fastgp.solvers.separable import InEigenbasis, Separable, mix
+from fastgp.solvers.separable import InEigenbasis, Separable, Setting, mix
 from fastgp.solvers.shifted import (
     Axis,
     Banded,
@@ -36,15 +36,14 @@ LEAST_NOISE = 1e-12  # of the signal's variance
 def require_separable(model: Model, data: Data) -> None:
     if not model.is_separable:
         raise Unsuitable("Kronecker algebra needs a single ICM term over all outputs; use solver='exact'")
-    if data.y_var is not None or (data.repeats is not None and np.ptp(data.repeats) > 0):
-        raise Unsuitable("Kronecker algebra needs the same noise in every row, so no y_var; use solver='exact'")
+    if data.steady_y_var is None or (data.repeats is not None and np.ptp(data.repeats) > 0):
+        raise Unsuitable("Kronecker algebra needs the same noise in every row, but y_var differs; use solver='exact'")
 
 
 class KroneckerPlan(Plan):
     """The covariance of all m·n cells, observed or not."""
 
     name = "kronecker"
-    prefers_differences = False  # for derivatives in the inputs
 
     def __init__(self, model: Model, data: Data, budget: float, method: str = "auto") -> None:
         require_separable(model, data)
@@ -80,7 +79,12 @@ class KroneckerPlan(Plan):
         sample = self.data.X[evenly_spaced(self.data.n, 16)]
         level = float(self.model.terms[0].program.diagonal(theta, sample).mean()) or 1.0
         repeats = 1.0 if self.data.repeats is None else float(self.data.repeats[0])
-        return Separable(self.model, theta, level, repeats, least_noise, partial(self.systems, theta))
+        return Separable(
+            self.model,
+            theta,
+            Setting(level, repeats, self.data.steady_y_var, least_noise),
+            partial(self.systems, theta),
+        )
 
     def factor(self, theta: Array) -> Factorisation:
         return KroneckerFactorisation(self, self.algebra(theta))
@@ -188,20 +192,15 @@ class KroneckerFactorisation(Factorisation):
                 found[block, output] = point_slopes(program, self.theta, self.data.X, X[block], own)
         return found
 
-    def mean_slopes(self, X: Array) -> Array | None:
-        if self.whole.prefers_differences:
-            return None
+    def exact_mean_slopes(self, X: Array) -> Array:
         return self._kernel_slopes(X, lambda _: multiply(self.algebra.B, self.alpha)[:, :, None])
 
     def variance_weights(self, X: Array) -> Array:
         """For each output, the w in the systems' basis for which the variance changes by −2 wᵀ ∂k(x)."""
         return mix(self.loadings**2, self._crosses(X)[1])
 
-    def variance_slopes(self, X: Array) -> Array | None:
-        if self.whole.prefers_differences:
-            return None
-        explained = self._kernel_slopes(X, lambda part: self.algebra.systems.out_of_basis(self.variance_weights(part)))
-        return self.model.prior_variance_slopes(self.theta, X) - 2 * explained
+    def explained_slopes(self, X: Array) -> Array:
+        return self._kernel_slopes(X, lambda part: self.algebra.systems.out_of_basis(self.variance_weights(part)))
 
 
 def _by_column_products(left: Array, right: Array) -> Array:

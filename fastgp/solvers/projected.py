@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.data import Data
-from fastgp.linalg import multiply
+from fastgp.linalg import along, multiply
 from fastgp.model import Model
 from fastgp.solvers.protocol import LOG_2PI, Factorisation, Plan
 from fastgp.solvers.separable import mix
@@ -67,6 +67,12 @@ class Projected(Factorisation):
         mean, variance = self.latents.moments(X)
         level = self.model.prior_mean(self.theta, X)
         return level + multiply(mean, self.loadings.T), multiply(variance, self.loadings.T**2)
+
+    def mean_slopes(self, X: Array) -> Array:
+        return along(self.loadings, self.latents.mean_slopes(X))
+
+    def variance_slopes(self, X: Array) -> Array:
+        return along(self.loadings**2, self.latents.variance_slopes(X))
 
     def output_covariance(self, X: Array) -> Array:
         return (self.loadings * self.latents.moments(X)[1][:, None, :]) @ self.loadings.T

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastgp.data import Data
 from fastgp.linalg import multiply
 from fastgp.model import Model
 from fastgp.parameters import Component
+from fastgp.solvers.differences import characteristic_lengths, differences
 from fastgp.solvers.tangents import observed_tangents
 
 LOG_2PI = math.log(2 * math.pi)
@@ -43,6 +45,7 @@ class Plan(ABC):
     memory: float  # bytes at the peak
     # What a covariance between new points costs, beside an exact solver's. It decides how to sample.
     covariance_cost: Literal["low", "usual", "high"] = "usual"
+    prefers_differences = False  # for derivatives in the inputs, where predictions are far cheaper than a formula
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model, self.data = model, data
@@ -179,25 +182,35 @@ class Factorisation(Evaluation):
         """Something about new points, from each independent group of outputs, joined along `axis`."""
         return compute(self)
 
-    def mean_slopes(self, X: Array) -> Array | None:
-        """The derivatives (n*, m, d) of the mean less the prior's, or None if only differences give them."""
-        if not self.plan.solves_exactly:
-            return None
-        weights = self.alpha[:, :, None]
-        return self.slopes_by_output(X, self.data.Y.size, lambda _: [weights] * self.model.m)
+    @cached_property
+    def lengths(self) -> Array:
+        return characteristic_lengths(self.model, self.theta, self.data)
 
-    def variance_slopes(self, X: Array) -> Array | None:
+    def mean_slopes(self, X: Array) -> Array:
+        """The derivatives (n*, m, d) of the mean less the prior's."""
+        if self.plan.solves_exactly and not self.plan.prefers_differences:
+            return self.exact_mean_slopes(X)
+        return differences(lambda Z: self.mean(Z) - self.model.prior_mean(self.theta, Z), X, self.lengths)
+
+    def variance_slopes(self, X: Array) -> Array:
         """The same for the variance: ∂k(x, x) − 2 ∂k(x)ᵀ C⁻¹ k(x)."""
-        if not self.plan.exact:
-            return None
+        if self.plan.solves_exactly and not self.plan.prefers_differences:
+            return self.model.prior_variance_slopes(self.theta, X) - 2 * self.explained_slopes(X)
+        return differences(lambda Z: self.moments(Z)[1], X, self.lengths)
+
+    def exact_mean_slopes(self, X: Array) -> Array:
+        return self._slopes_by_output(X, self.data.Y.size, lambda _: [self.alpha[:, :, None]] * self.model.m)
+
+    def explained_slopes(self, X: Array) -> Array:
+        """∂k(x)ᵀ C⁻¹ k(x)."""
         m, n = self.alpha.shape
 
         def solved(points: Array) -> Array:
             return np.moveaxis(self.solve(self.cross(points)).reshape(m, n, m, len(points)), 2, 0)
 
-        return self.model.prior_variance_slopes(self.theta, X) - 2 * self.slopes_by_output(X, n * m * m, solved)
+        return self._slopes_by_output(X, n * m * m, solved)
 
-    def slopes_by_output(self, X: Array, doubles: int, weights: Callable[[Array], Iterable[Array]]) -> Array:
+    def _slopes_by_output(self, X: Array, doubles: int, weights: Callable[[Array], Iterable[Array]]) -> Array:
         """`Model.slopes` at the training rows, under each output's `weights` for a block of the points."""
         found = np.empty((len(X), self.model.m, self.data.d))
         for block in blocks(len(X), doubles, least=24):

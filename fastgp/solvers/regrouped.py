@@ -111,6 +111,12 @@ class Regrouped(Factorisation):
     def rough_mean(self, X: Array) -> Array:
         return self.inner.rough_mean(X)
 
+    def mean_slopes(self, X: Array) -> Array:
+        return self.inner.mean_slopes(X)
+
+    def variance_slopes(self, X: Array) -> Array:
+        return self.inner.variance_slopes(X)
+
     def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
         return self.inner.by_part(compute, axis)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from itertools import combinations_with_replacement, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,20 +24,26 @@ def mix(matrix: Array, vectors: Array) -> Array:
     return multiply(matrix, vectors.reshape(len(vectors), -1)).reshape(len(matrix), *vectors.shape[1:])
 
 
+class Setting(NamedTuple):
+    """What holds at every θ. Σ is the noise over `repeats`, plus the `known` variances."""
+
+    level: float  # a typical k(x, x)
+    repeats: float
+    known: Any
+    least_noise: float  # each noise variance is raised to this times its signal's, if it is less
+
+
 class Separable:
     """VᵀBV = diag(b) and VᵀΣV = diag(s). Then C⁻¹ = (V ⊗ I) diag(Cⱼ⁻¹) (Vᵀ ⊗ I) with Cⱼ = bⱼK + sⱼI.
 
-    V whitens `level`·B + Σ, where `level` is a typical k(x, x), so that either of B and Σ may be singular.
-    Each noise variance is raised to `least_noise` times its signal's, if it is less.
+    V whitens level·B + Σ, so that either of B and Σ may be singular.
     `systems(b, s)` makes the solver of the Cⱼ, from shifted.py.
     """
 
-    def __init__(
-        self, model: Model, theta: Array, level: float, repeats: float, least_noise: float, systems: Callable[..., Any]
-    ) -> None:
-        self.model, self.theta, self.level, self.repeats = model, theta, level, repeats
-        self.B, noise = model.terms[0].B(theta), theta[model.noise] / repeats
-        self.least_noise = least_noise
+    def __init__(self, model: Model, theta: Array, setting: Setting, systems: Callable[..., Any]) -> None:
+        self.model, self.theta, self.setting = model, theta, setting
+        level, self.repeats, known, least_noise = setting
+        self.B, noise = model.terms[0].B(theta), theta[model.noise] / self.repeats + np.diag(known)
         added = np.maximum(least_noise * level * self.B.diagonal() - noise.diagonal(), 0)
         self.is_raised = added > 0
         noise = noise + np.diag(added)
@@ -50,7 +56,7 @@ class Separable:
         self.jitter = float(added.max()) + factor.jitter + self.systems.jitter * float(total.diagonal().max())
 
     def at(self, theta: Array, systems: Callable[..., Any]) -> Separable:
-        return Separable(self.model, theta, self.level, self.repeats, self.least_noise, systems)
+        return Separable(self.model, theta, self.setting, systems)
 
     def rotate(self, vectors: Array) -> Array:
         return self.systems.into_basis(mix(self.V.T, vectors))
@@ -79,7 +85,7 @@ class Separable:
         )
         by_floor = np.diag(by_noise.diagonal() * self.is_raised)  # a raised noise follows B, not its own parameter
         if table := self.model.terms[0].table:
-            gradient[span(table)] += (by_B + self.least_noise * self.level * by_floor).ravel()
+            gradient[span(table)] += (by_B + self.setting.least_noise * self.setting.level * by_floor).ravel()
         np.add.at(gradient, self.model.noise, (by_noise - by_floor) / self.repeats)
         return -0.5 * gradient
 

@@ -12,7 +12,6 @@ from fastgp.data import distinct_rows
 from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
 from fastgp.queries.covariance import joint_covariance
-from fastgp.queries.gradients import characteristic_lengths
 from fastgp.queries.sampling.pathwise import pathwise_draws
 from fastgp.queries.sampling.sequential import sequential_draws
 from fastgp.queries.sampling.tree import Tree, root_rows
@@ -62,5 +61,5 @@ def _at_distinct_points(
     if not exact and _needs_neighbors(factorisation, values):
         return sequential_draws(factorisation, X, count, rng)
     std = np.sqrt(model.prior_variance(factorisation.theta, X)).T
-    tree = Tree(partial(joint_covariance, factorisation), X, std, characteristic_lengths(factorisation), rng)
+    tree = Tree(partial(joint_covariance, factorisation), X, std, factorisation.lengths, rng)
     return tree.draw(count, root_rows(0, len(X), model.m, most, rng))

@@ -12,7 +12,6 @@ import numpy as np
 from fastgp.arrays import Array
 from fastgp.data import distinct_rows
 from fastgp.linalg import multiply
-from fastgp.queries.gradients import characteristic_lengths
 from fastgp.queries.sampling.tree import Tree, root_rows, square_root
 from fastgp.solvers.protocol import Factorisation
 
@@ -35,7 +34,7 @@ def pathwise_draws(
     order = np.argsort(first)
     points, position = both[first[order]], np.argsort(order)[kind]
     root = root_rows(int(np.count_nonzero(first < data.n)), len(points), 1, exact_values, rng)
-    lengths, prior = characteristic_lengths(factorisation), np.zeros((model.m, len(points), count))
+    lengths, prior = factorisation.lengths, np.zeros((model.m, len(points), count))
     for term in model.terms:
         std, outputs = np.sqrt(term.program.diagonal(theta, points))[None], list(term.outputs)
         paths = Tree(partial(term.program.matrix, theta), points, std, lengths, rng).draw(len(outputs) * count, root)
