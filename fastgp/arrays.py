@@ -69,10 +69,13 @@ def read_only(array: Array) -> Array:
     return array
 
 
-def blocks(count: int, doubles_each: int, least: int = 1) -> Iterator[slice]:
-    """Slices of `count` items, each few enough that their workspace stays near BLOCK_BYTES."""
-    size = max(least, BLOCK_BYTES // (8 * max(1, doubles_each)))
+def runs(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def blocks(count: int, doubles_each: int, least: int = 1) -> Iterator[slice]:
+    """Runs of `count` items, each few enough that their workspace stays near BLOCK_BYTES."""
+    return runs(count, max(least, BLOCK_BYTES // (8 * max(1, doubles_each))))
 
 
 def evenly_spaced(count: int, most: int) -> Indices:

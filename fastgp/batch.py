@@ -74,7 +74,7 @@ def check_options(options: dict[str, Any]) -> None:
 def fit_each(
     datasets: Iterable[Any], options: dict[str, Any], n_jobs: int | None, total: int | None, ordered: bool
 ) -> Generator[tuple[int, Posterior | Exception], None, None]:
-    """Each of the `total` data sets' position, with its posterior or the exception that its fit raised."""
+    """The position of each data set, with its posterior or the exception that its fit raised."""
     attempt, n_jobs = partial(_attempt, options), n_jobs or configured_jobs()
     waiting: Iterator[tuple[int, bytes | Exception]] = enumerate(map(_packed, datasets))
     # Threads of this process share its settings, so they are also restored here, after the last of them.

@@ -19,7 +19,7 @@ from fastgp.parameters import Parameter
 from fastgp.posterior import Posterior
 from fastgp.prior import Prior
 from fastgp.report import Report
-from fastgp.solvers.choice import check_solver, choose
+from fastgp.solvers.choice import check_solver, choose, for_evidence
 from fastgp.solvers.inference.choice import check_inference, is_inference
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import as_warp
@@ -89,7 +89,7 @@ class GP(Prior, Fittable):
         return choose(model, data, solver or self.solver, self.max_memory).factor(theta)
 
     def evidence(self, data: Data, differentiate: bool) -> Evidence:
-        found = self.factorise(data, "exact" if self.solver == "auto" else self.solver)
+        found = self.factorise(data, for_evidence(self.solver))
         if not differentiate:
             return found.log_likelihood, {}
         gradient = found.model.named(found.theta, found.gradient())

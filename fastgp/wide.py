@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array
+from fastgp.arrays import Array, blocks, runs
 from fastgp.linalg import multiply
 
 LEAST_COLUMNS, LEAST_ROWS = 100, 64  # with fewer, copying the points costs more than the products save
@@ -67,9 +67,8 @@ class WideProgram(core.Program):
 
     def _blocks(self, x: Scaled, z: Scaled, upper: bool = False) -> Iterator[tuple[slice, Array, Array]]:
         """For each run of x's rows, the profile and its slope in r². With `upper`, from the diagonal on."""
-        for start in range(0, len(x.points), BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            left, right = x.rows(rows), z.rows(slice(start if upper else 0, None))
+        for rows in runs(len(x.points), BLOCK_ROWS):
+            left, right = x.rows(rows), z.rows(slice(rows.start if upper else 0, None))
             values = multiply(left.points, right.points.T)
             slopes = np.empty(values.shape)
             core.radial(self.factor.profile, 1.0, values, left.norms, right.norms, slopes)
@@ -84,9 +83,14 @@ class WideProgram(core.Program):
         return out
 
     def matvec(self, theta: Array, X: Array, Z: Array, vectors: Array) -> Array:
-        if not (scaled := self._scaled(theta, X, Z)):
-            return super().matvec(theta, X, Z, vectors)
-        return self._variance(theta) * np.concatenate([multiply(K, vectors) for _, K, _ in self._blocks(*scaled)])
+        found = np.empty((len(X), vectors.shape[1]))
+        for rows in blocks(len(X), 4 * X.shape[1], least=4 * BLOCK_ROWS):
+            if scaled := self._scaled(theta, X[rows], Z):
+                found[rows] = np.concatenate([multiply(K, vectors) for _, K, _ in self._blocks(*scaled)])
+                found[rows] *= self._variance(theta)
+            else:
+                found[rows] = super().matvec(theta, X[rows], Z, vectors)
+        return found
 
     def pullback(
         self, theta: Array, X: Array, Z: Array, weights: Array, upper: bool = False, Z_gradient: Array | None = None

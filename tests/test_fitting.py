@@ -319,3 +319,15 @@ class TestSeveralOutputs:
             <= 0.49
         )
         assert np.abs(posterior.impute().mean[np.isnan(Y[:, 0]), 0] - test["Cd"]).mean() <= 0.48
+
+
+def test_few_values_widen_intervals_openly_and_move_no_mean(rng, monkeypatch):
+    X = rng.uniform(size=(12, 3))
+    Y = np.sin(4 * X) + 0.1 * rng.normal(size=X.shape) + 2
+    cases = [{}, {"solver": "dense"}, {"warp": "log"}]
+    wide = [fastgp.fit(X, Y, **options) for options in cases]
+    monkeypatch.setattr(fastgp.fitting.default, "widened", lambda fitted, count: fitted)
+    for post, options in zip(wide, cases, strict=True):
+        ours, plain = post.predict(X / 2), fastgp.fit(X, Y, **options).predict(X / 2)
+        assert ours.mean == pytest.approx(plain.mean, rel=1e-7)
+        assert (ours.std > plain.std).all() == ("for so few values" in str(post)) == ("warp" not in options)

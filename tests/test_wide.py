@@ -1,6 +1,7 @@
 """The matrix-product form for many columns, against the native loops' differences and the naive model."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -56,3 +57,13 @@ def test_near_rows_and_short_length_scales_lose_no_accuracy(kernel, rng):
     expected, slopes = naive.log_likelihood_and_gradient(gp, X, y)
     assert value == pytest.approx(expected, rel=1e-11)
     assert_close(gradient["kernel.lengthscale"], slopes["kernel.lengthscale"], 1e-8)
+
+
+def test_the_mean_at_many_points_takes_a_bounded_block(rng):
+    post, new = GP(k.SE(LENGTHS), 0.1).condition(rng.normal(size=(64, D)), np.ones(64)), rng.normal(size=(80_000, D))
+    tracemalloc.start()
+    mean = post.mean(new)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < new.nbytes / 3
+    assert_close(mean[-50:], post.mean(new[-50:]), 1e-12)

@@ -24,7 +24,7 @@ from fastgp.solvers.choice import allows_any_kernel, for_fitting
 from fastgp.solvers.grid import find_axes
 from fastgp.solvers.protocol import Plan, Unsuitable
 
-LARGE_GRID, COMPLETE_GRID = 2000, 0.95  # rows; share of the nodes
+PRODUCT_GRID, COMPLETE_GRID = 2000, 0.95  # rows; share of the nodes
 SCOUT_FLOPS, SCOUT_SHARE, SCOUT_TOLERANCE = 3e9, 0.4, 0.1
 MOST_TWO_TERM_OUTPUTS, LEAST_TWO_TERM_VALUES = 12, 4000
 MOST_FULL_RANK_OUTPUTS, MOST_RANK = 24, 12
@@ -38,6 +38,8 @@ def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]
         fitted = _fit_outputs(prior, data, options)
     else:
         fitted = _finished(_fit_together(prior, data, options), prior, data, options)
+    if fitted.widening > 1:
+        fitted = fitted.noting(f"variances × up to {fitted.widening:.2f}, for so few values")
     return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
 
 
@@ -72,12 +74,13 @@ def _scout(search: Search[AnyPrior], plan: Plan, prior: AnyPrior, smoothness: bo
 def _finished(fitted: Fitted[AnyPrior], asked: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Widened, unless the user has said anything about the noise or asked for a plain optimum."""
     is_free = asked.noise is None and "noise" not in asked.own_rules and data.y_var is None
-    return widened(fitted, data.count) if is_free and options.priors and options.objective == "evidence" else fitted
+    is_allowed = options.may_widen and options.priors and options.objective == "evidence"
+    return widened(fitted, data.count) if is_free and is_allowed else fitted
 
 
 def _input_kernel(data: Data) -> Kernel:
     """ARD Matérn or, on a large grid, a product of one for each axis, which keeps the grid's structure."""
-    if data.n >= LARGE_GRID and data.d > 1 and not data.categorical_columns:
+    if data.n >= PRODUCT_GRID and data.d > 1 and not data.categorical_columns:
         try:
             axes = find_axes(data.X, [[column] for column in range(data.d)], COMPLETE_GRID)
             return Product(tuple(Matern52(columns=axis.columns) for axis in axes))
@@ -127,7 +130,8 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
         if len(groups) == 1:
             return _finished(_fit_together(prior, data, options), prior, data, options)
         separate = _side_by_side(plain, groups, data)
-        return fit_kernel(prior.replace(kernel=separate.prior.kernel), data, options).noting(*separate.report.choices)
+        joint = fit_kernel(prior.replace(kernel=separate.prior.kernel), data, options)
+        return _finished(joint.noting(*separate.report.choices), prior, data, options)
     if sample is not data:
         groups = [
             Candidate(g.outputs, _at_full_size(prior, g.fitted, sample.n, data.outputs(g.outputs), options))
@@ -137,7 +141,7 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
         together = _with_correlated_noise(groups[0].fitted, data, options).noting("all outputs together, by evidence")
         return _finished(together, prior, data, options)
     groups = [Candidate(g.outputs, _finished(g.fitted, prior, data.outputs(g.outputs), options)) for g in groups]
-    return _side_by_side(prior, groups, data)
+    return replace(_side_by_side(prior, groups, data), widening=max(group.fitted.widening for group in groups))
 
 
 def _at_full_size(

@@ -21,6 +21,7 @@ from fastgp.kernels import SE, Matern12, Matern32, Matern52
 from fastgp.prior import AnyPrior, Prior
 from fastgp.program import python_kernels
 from fastgp.solvers.approximate import approximate_plan
+from fastgp.solvers.choice import resolved
 from fastgp.solvers.inducing.bound import Bound
 from fastgp.solvers.inducing.solver import Inducing, InducingPlan
 from fastgp.solvers.vecchia.kriging import Kriging
@@ -41,7 +42,7 @@ def fit_large(prior: AnyPrior, data: Data, options: Options, smoothness: bool = 
     """With `smoothness`, that of the prior's Matérn kernels is chosen by evidence. No kernel means one such."""
     if prior.kernel is None:
         return fit_large(bind(prior.replace(kernel=Matern52()), data), data, options, smoothness=True)
-    if prior.solver == "inducing" or isinstance(prior.solver, Inducing) or _needs_inducing(prior, data, options):
+    if isinstance(resolved(prior.solver), Inducing) or _needs_inducing(prior, data, options):
         return _by_inducing(prior, data, options, smoothness)
     search = VecchiaSearch(prior, data, options)
     fitted = _by_vecchia(search, search.explore().point.u, smoothness)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,29 +16,29 @@ from fastgp.data import Data
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.fitting.smoothness import fit_with_smoothness, smoothness_of, with_smoothness
+from fastgp.fitting.smoothness import fit_search
 from fastgp.kernels import ICM, Kernel, Matern32, Matern52
 from fastgp.kernels.trend import Trend
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.model import LatentModel
 from fastgp.prior import AnyPrior, Prior
-from fastgp.solvers.inference.choice import Inference, Laplace, Variational, choose_inference, finer_than, method_for
+from fastgp.solvers.inference.choice import Inference, choose_inference, finer_than, for_objective, method_for
 from fastgp.solvers.inference.leave_one_out import leave_one_out
 from fastgp.solvers.inference.sites import SitePlan
-from fastgp.solvers.inference.variational import Sparse, VariationalPlan
+from fastgp.solvers.inference.variational import Sparse
 from fastgp.solvers.protocol import Factorisation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.
 LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.5, 1.4
 # Under a wide prior the mode is far nearer to the boundary than the mean is, and every probability tends to a half.
 LAPLACE_SIGNAL_WIDTH = 0.6
+LOO_SIGNAL_WIDTH = 1.0  # left-out labels that are all on the right side would reward a signal without end
 ROWS_PER_INPUT = 25  # of labels, before their evidence is trusted to choose the smoothness
 MOST_FULL_RANK_OUTPUTS, RANK = 12, 4
 NATS_PER_VALUE = 4e-5  # the least tolerance: no prediction would show a smaller gain
 # Of the tolerance, for the sites. The evidence is stationary in them, and the other objective is not.
 SLACK = {"evidence": 0.15, "loo": 1e-4}
 SCOUT_FLOPS, SCOUT_SHARE, SCOUT_TOLERANCE = 6e8, 0.35, 0.3
-FEWEST_SCOUT_POINTS = 160
 SCOUTED_VALUES, SCOUTED_ROWS_PER_INPUT = 850, 30  # with less, a part of the data may hide what the whole shows
 SCOUT_EVIDENCE = 30.0  # nats over a model with no signal; a scout that finds fewer may have fitted accidents
 LEAST_SIGNAL = -1.0  # as a coordinate, after a scout: a term that few rows switch off would never come back
@@ -62,10 +63,11 @@ class LatentSearch(Search[AnyPrior]):
             lengths = self.coordinates.with_role("length")
             self.coordinates.centre[lengths] = LABEL_LENGTH_CENTRE
             self._set_width(lengths, LABEL_LENGTH_WIDTH)
-        if all(_are_labels(prior, data)) and isinstance(self.method, Laplace):
-            self._set_width(self.coordinates.with_role("signal"), LAPLACE_SIGNAL_WIDTH)
+        if all(_are_labels(prior, data)) and (self.method.centres_on_mode or options.objective == "loo"):
+            width = LAPLACE_SIGNAL_WIDTH if self.method.centres_on_mode else LOO_SIGNAL_WIDTH
+            self._set_width(self.coordinates.with_role("signal"), width)
             for _, loadings, _ in self.coordinates.loadings:
-                self._set_width(loadings, LAPLACE_SIGNAL_WIDTH)
+                self._set_width(loadings, width)
 
     def _set_width(self, chosen: Indices | slice, width: float) -> None:
         """Of the default prior, where that applies."""
@@ -84,6 +86,12 @@ class LatentSearch(Search[AnyPrior]):
     def variant(self, prior: AnyPrior) -> LatentSearch[AnyPrior]:
         other: Any = super().variant(prior)
         other.inherited = self.plan.last
+        return other
+
+    def starting_at(self, theta: Array) -> LatentSearch[AnyPrior]:
+        other, signals = copy.copy(self), self.coordinates.with_role("signal")
+        other.start_from_data, other.start = self.start, self.coordinates.locate(theta)
+        other.start[signals] = np.maximum(other.start[signals], np.minimum(self.start[signals], LEAST_SIGNAL))
         return other
 
     def at(self, u: Array) -> Point | None:
@@ -120,31 +128,23 @@ def _default_kernel(prior: Prior, data: Data) -> Kernel:
 
 def _fit(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) -> Fitted[AnyPrior]:
     """`prior` is the search's as the user gave it, but with its method settled."""
-    if not search.was_started_by_user and (rough := _scout(search, prior, smoothness)):
-        if smoothness:
-            search = search.variant(with_smoothness(search.prior, smoothness_of(rough)))
-        start = search.coordinates.locate(search.model.layout.pack(rough.parameters))
-        signals = search.coordinates.with_role("signal")
-        start[signals] = np.maximum(start[signals], np.minimum(search.start[signals], LEAST_SIGNAL))
-        search.start_from_data, search.start = search.start, start
-    return fit_with_smoothness(search) if smoothness else search.fitted(search.best(search.tolerance))
+    return fit_search(search, smoothness, None if search.was_started_by_user else _scout(search, prior, smoothness))
 
 
-def _scout(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) -> AnyPrior | None:
+def _scout(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) -> Fitted[AnyPrior] | None:
     """A rough fit of the evidence to start from: on fewer rows for a costly search, or for another objective."""
     plan, data = search.plan, search.data
     roughly = replace(search.options, objective="evidence", restarts=0, tolerance=SCOUT_TOLERANCE)
     if search.options.objective != "evidence":
-        return _fit(LatentSearch(prior, data, roughly), prior, smoothness).prior
+        return _fit(LatentSearch(prior, data, roughly), prior, smoothness)
     if plan.flops < SCOUT_FLOPS or data.count < SCOUTED_VALUES or data.n < SCOUTED_ROWS_PER_INPUT * max(data.d, 6):
         return None
-    if isinstance(plan, VariationalPlan) and plan.chooses and plan.most_points > FEWEST_SCOUT_POINTS:
-        prior = prior.replace(solver=Variational(max(plan.most_points // 2, FEWEST_SCOUT_POINTS)))
+    prior = prior.replace(solver=search.method.coarser(plan))
     scout = LatentSearch(prior, learning_rows(prior, data, int(SCOUT_SHARE * data.n)), roughly)
     silent, signals = scout.start.copy(), scout.coordinates.with_role("signal")
     silent[signals] = scout.coordinates.lower[signals]
     rough, nothing = _fit(scout, prior, smoothness), scout.at(silent)
-    return rough.prior if nothing is None or rough.score > nothing.log_likelihood + SCOUT_EVIDENCE else None
+    return rough if nothing is None or rough.score > nothing.log_likelihood + SCOUT_EVIDENCE else None
 
 
 def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
@@ -154,8 +154,7 @@ def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior
         prior = bind(prior.replace(kernel=_default_kernel(prior, data)), data)
     is_telling = data.n >= ROWS_PER_INPUT * data.d or not any(_are_labels(prior, data))
     chooses_smoothness = is_default and is_telling and len(data.categorical_columns) < data.d
-    if options.objective == "loo" and prior.solver == "auto":
-        prior = prior.replace(solver="variational")
+    prior = prior.replace(solver=for_objective(prior.solver, options.objective))
     fitted = _fit_in_full(prior, data, options, chooses_smoothness)
     if prior.solver == "auto" and (finer := finer_than(fitted.factorisation, prior.max_memory)):
         del fitted
@@ -167,10 +166,8 @@ def fit_latent(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior
 def _fit_in_full(prior: AnyPrior, data: Data, options: Options, smoothness: bool) -> Fitted[AnyPrior]:
     """The final factorisation starts afresh, so that a loaded posterior makes the same one."""
     search = LatentSearch(prior, data, options)
-    method, rows, model = search.method, data, search.model
-    if isinstance(method, Variational):
-        rows = learning_rows(prior, data, method.rows if model.is_uncorrelated else max(1, method.rows // data.m))
-    elif options.objective == "loo":
+    method, rows = search.method, learning_rows(prior, data, search.method.learning_rows(search.model, data))
+    if options.objective == "loo" and not method.leaves_out:
         raise ValueError(f"objective='loo' under the likelihood {prior.likelihood!r} needs solver='variational'")
     settled = prior.replace(solver=method)
     fitted = _fit(search if rows is data else LatentSearch(settled, rows, options), settled, smoothness)

@@ -44,6 +44,7 @@ class Options:
     objective: str = "evidence"
     priors: bool = True
     tolerance: float | None = None
+    may_widen: bool = True  # see widening.py
 
     def __post_init__(self) -> None:
         for name, allowed in (("starts", list(DISTRIBUTIONS)), ("objective", ["evidence", "loo"])):
@@ -63,6 +64,7 @@ class Fitted(Generic[AnyPrior]):
     factorisation: Factorisation | None = None  # at the final parameters, if it is the one `condition` would make
     freedom: float = 0.0  # how many parameters the data determine
     lead: float = 0.0  # nats by which its smoothness beat the others, if that was chosen
+    widening: float = 1.0  # the most that a variance was multiplied by afterwards
 
     @property
     def merit(self) -> float:

@@ -43,6 +43,7 @@ def _improved(warp: BoxCox, Y: Array, factorisation: Factorisation) -> tuple[Box
 
 def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
     warp = model.warp if model.warp.power is not None else _started(model.warp, data.Y)
+    options = replace(options, may_widen=False)  # under a warp, a wider variance would move the mean
     best = model.replace(warp=None).learn(warp.applied(data), options)
     choices = best.report.choices
     for _ in range(MOST_TURNS if isinstance(warp, BoxCox) and not warp.is_fixed("power") else 0):

@@ -11,15 +11,15 @@ from dataclasses import replace
 from typing import Any
 
 from fastgp.fitting.search import Fitted
-from fastgp.kernels import ICM, Product, Sum
+from fastgp.kernels import ICM, Independent, Product, Sum
 from fastgp.prior import AnyPrior
 
 NEGLIGIBLE, MOST = 0.05, 0.9  # of f/n. The factor rises from 1 at the first, so that most fits stay at their optimum
 
 
 def _scaled(kernel: Any, factor: float) -> Any:
-    if isinstance(kernel, Sum):
-        return Sum(tuple(_scaled(part, factor) for part in kernel.kernels))
+    if isinstance(kernel, Sum | Independent):
+        return kernel.replace(kernels=tuple(_scaled(part, factor) for part in kernel.kernels))
     if isinstance(kernel, Product):
         return Product((_scaled(kernel[0], factor), *kernel.kernels[1:]))
     if not isinstance(kernel, ICM):
@@ -35,4 +35,4 @@ def widened(fitted: Fitted[AnyPrior], count: int) -> Fitted[AnyPrior]:
     if factor <= 1:
         return fitted
     prior = prior.replace(kernel=_scaled(prior.kernel, factor), noise=factor * prior.noise)
-    return replace(fitted, prior=prior, factorisation=None).noting(f"variances × {factor:.2f}, for so few values")
+    return replace(fitted, prior=prior, factorisation=None, widening=factor)

@@ -1,4 +1,4 @@
-"""Refusing work that cannot fit, before anything is allocated."""
+"""Refusing work that cannot fit, before anything is allocated; and keeping what is freed."""
 
 import os
 import resource

@@ -18,6 +18,7 @@ from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.parameters import Fixed, Parameter, parameter
 from fastgp.report import Report
 from fastgp.scales import NOISE_FLOOR, Scales
+from fastgp.solvers.choice import for_evidence
 from fastgp.solvers.projected import Projected, ProjectedPlan
 from fastgp.solvers.protocol import Factorisation
 
@@ -101,7 +102,7 @@ class OrthogonalMixing(Fittable):
         return ProjectedPlan(model, data, latents, U, scale, self.noise).factor(theta)
 
     def evidence(self, data: Data, differentiate: bool) -> Evidence:
-        found = self.factorise(data, "exact" if self.solver == "auto" else self.solver)
+        found = self.factorise(data, for_evidence(self.solver))
         if not differentiate:
             return found.log_likelihood, {}
         if not isinstance(found, Projected):

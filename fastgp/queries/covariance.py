@@ -6,16 +6,12 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-from fastgp.arrays import Array
+from fastgp.arrays import Array, runs
 from fastgp.linalg.memory import require_memory
 from fastgp.solvers.protocol import Factorisation
 
 WORKSPACE = 1 << 25  # numbers in one block of covariances with the training cells
 TILE = 256  # rows that are mirrored at a time, to stay in the cache
-
-
-def _runs(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def joint_covariance(factorisation: Factorisation, X: Array, Z: Array) -> Array:
@@ -24,8 +20,8 @@ def joint_covariance(factorisation: Factorisation, X: Array, Z: Array) -> Array:
     require_memory(24.0 * m * m * len(X) * len(Z), f"the covariance of {m * len(X):,} by {m * len(Z):,} values")
     if len(X) and len(Z) and (max(len(X), len(Z)) <= size or not factorisation.plan.exact):
         return factorisation.covariance(X, Z)
-    found, rows = np.empty((m, len(X), m, len(Z))), _runs(len(X), size)
-    for i, j in combinations_with_replacement(rows, 2) if X is Z else product(rows, _runs(len(Z), size)):
+    found, rows = np.empty((m, len(X), m, len(Z))), runs(len(X), size)
+    for i, j in combinations_with_replacement(rows, 2) if X is Z else product(rows, runs(len(Z), size)):
         block = found[:, i, :, j]
         block[:] = factorisation.covariance(X[i], Z[j]).reshape(block.shape)
         if X is Z and i != j:
@@ -36,7 +32,7 @@ def joint_covariance(factorisation: Factorisation, X: Array, Z: Array) -> Array:
 def square_covariance(factorisation: Factorisation, X: Array) -> Array:
     """Exactly symmetric, and with no negative variance."""
     found = joint_covariance(factorisation, X, X)
-    for i, j in combinations_with_replacement(_runs(len(found), TILE), 2):
+    for i, j in combinations_with_replacement(runs(len(found), TILE), 2):
         found[j, i] = (found[i, i] + found[i, i].T) / 2 if i == j else found[i, j].T
     np.fill_diagonal(found, np.maximum(found.diagonal(), 0))
     return found

@@ -10,7 +10,6 @@ from fastgp.model import Model
 from fastgp.solvers.inducing.bound import Inducers
 from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan
 from fastgp.solvers.protocol import Factorisation, Plan, Unsuitable
-from fastgp.solvers.regrouped import RegroupedPlan
 from fastgp.solvers.vecchia.solver import Vecchia, VecchiaFactorisation
 
 NEGLIGIBLE = 0.01  # of the noise: inducing points that explain all but this are as good as exact
@@ -49,4 +48,4 @@ class EitherPlan(Plan):
         summary = InducingPlan(self.model, local.data, Inducing()).factor(theta)
         assert isinstance(local, VecchiaFactorisation)
         better = summary if summary.plan.memory <= self.budget and inducing_serves_better(local, summary) else local
-        return outer.around(better.plan).wrap(better) if isinstance(outer, RegroupedPlan) else better
+        return outer.around(better.plan).wrap(better)

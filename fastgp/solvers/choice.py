@@ -45,9 +45,18 @@ def check_solver(solver: Any) -> None:
         raise ValueError(f"solver is {solver!r}; expected one of {names}, or an object from fastgp.solvers")
 
 
+def resolved(solver: str | Solver) -> Any:
+    """The object that a name stands for. "auto" and "exact" stay as they are."""
+    return NAMED.get(solver, solver) if isinstance(solver, str) else solver
+
+
+def for_evidence(solver: str | Solver) -> str | Solver:
+    """A likelihood that is asked for by itself is exact, unless an approximation was named."""
+    return "exact" if solver == "auto" else solver
+
+
 def allows_any_kernel(solver: str | Solver) -> bool:
-    named = NAMED.get(solver) if isinstance(solver, str) else solver
-    return not isinstance(named, Kronecker | Grid | ConjugateGradients)
+    return not isinstance(resolved(solver), Kronecker | Grid | ConjugateGradients)
 
 
 def _suitable(planners: Iterable[Planner], model: Model, data: Data, budget: float) -> list[Plan]:
@@ -88,7 +97,7 @@ def structured(model: Model, data: Data, budget: float, most_flops: float) -> Pl
 
 def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan | None:
     """The plan for the optimiser to evaluate again and again, or None if only an approximation is practical."""
-    if solver in ("vecchia", "inducing") or isinstance(solver, Vecchia | Inducing):
+    if isinstance(resolved(solver), Vecchia | Inducing):
         return None
     plan = structured(model, data, budget, EXACT_FIT) if solver == "auto" else choose(model, data, solver, budget)
     if solver in ("auto", "exact") and type(plan) is KroneckerPlan and data.m >= MANY_OUTPUTS:
@@ -119,7 +128,7 @@ def choose(model: Model, data: Data, solver: str | Solver, budget: float) -> Pla
     elif solver == "exact":
         plan = cheapest_exact(model, data, budget)
     else:
-        plan = (NAMED[solver] if isinstance(solver, str) else solver).plan(model, data, budget)
+        plan = resolved(solver).plan(model, data, budget)
     work = f"the {plan.name} solver on {data.count:,} values"
     require_memory(plan.memory, work, budget, "raise max_memory, or use an approximate solver such as 'vecchia'")
     return plan

@@ -12,9 +12,10 @@ import numpy as np
 from fastgp.arrays import Array, Indices, blocks
 from fastgp.data import Data, distinct_rows
 from fastgp.linalg import multiply
+from fastgp.linalg.eigen import LARGEST_ORDER
 from fastgp.model import Model
 from fastgp.program import NO_SLOTS, Factor, compile_program
-from fastgp.solvers.kronecker import LARGEST_EIGENPROBLEM, KroneckerPlan, require_separable
+from fastgp.solvers.kronecker import KroneckerPlan, require_separable
 from fastgp.solvers.protocol import Plan, Unsuitable
 from fastgp.solvers.regrouped import RegroupedPlan
 from fastgp.solvers.shifted import Axis, Shifted, Spectral, Spectrum, contract_axes, spectral_flops
@@ -46,7 +47,7 @@ def find_axes(X: Array, groups: Sequence[Sequence[int]], least_fill: float = LEA
         else:
             axes.append(new)
         sizes = [len(axis.first) for axis in axes]
-        if math.prod(sizes) * least_fill > len(X) or max(sizes) > min(LARGEST_EIGENPROBLEM, len(X) / 2):
+        if math.prod(sizes) * least_fill > len(X) or max(sizes) > min(LARGEST_ORDER, len(X) / 2):
             raise Unsuitable("the rows of X do not lie on a grid")
     if len(axes) < 2:
         raise Unsuitable("the rows of X do not lie on a grid over which the kernel is a product")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array, blocks, evenly_spaced
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.data import Data
 from fastgp.linalg import along, multiply
+from fastgp.linalg.eigen import LARGEST_ORDER
 from fastgp.model import Model
 from fastgp.program import point_slopes
 from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Shortcut, Unsuitable
@@ -28,8 +28,6 @@ from fastgp.solvers.shifted import (
     spectral_flops,
 )
 
-# SciPy's and NumPy's threaded LAPACK is not safe from about order 16,000.
-LARGEST_EIGENPROBLEM = 12_000
 LEAST_NOISE = 1e-12  # of the signal's variance
 
 
@@ -57,9 +55,9 @@ class KroneckerPlan(Plan):
         n, vectors = self.data.n, 100.0 * self.data.Y.size
         routes = [(factors * (n**3 + 100.0 * n * n + 5e6), 8.0 * (factors + 2) * n * n + vectors, "cholesky")]
         routes.append((banded_flops(n, factors), 24.0 * n * n + 700.0 * factors * n + vectors, "band"))
-        if self.method == "eigen" and n > LARGEST_EIGENPROBLEM:
-            raise Unsuitable(f"an eigendecomposition is limited to {LARGEST_EIGENPROBLEM:,} rows, but X has {n:,}")
-        if n <= LARGEST_EIGENPROBLEM:
+        if self.method == "eigen" and n > LARGEST_ORDER:
+            raise Unsuitable(f"an eigendecomposition is limited to {LARGEST_ORDER:,} rows, but X has {n:,}")
+        if n <= LARGEST_ORDER:
             routes.append((spectral_flops([n]), 40.0 * n * n + vectors, "eigen"))
         routes = [route for route in routes if self.method in ("auto", route[2])]
         affordable = [route for route in routes if route[1] <= self.budget]
@@ -184,23 +182,19 @@ class KroneckerFactorisation(Factorisation):
             core.multiply(shares[output], parts.transpose(1, 0, 2), found[output])
         return found.reshape(m * len(X), -1)
 
-    def _kernel_slopes(self, X: Array, weights: Callable[[Array], Iterable[Array]]) -> Array:
-        """Of k alone at the training rows, under each output's `weights` (n, n*) for a block of the points."""
-        found, program = np.empty((len(X), self.model.m, self.data.d)), self.model.terms[0].program
-        for block in blocks(len(X), 3 * self.data.Y.size, least=24):
-            for output, own in enumerate(weights(X[block])):
-                found[block, output] = point_slopes(program, self.theta, self.data.X, X[block], own)
-        return found
+    def pulled(self, weights: Array, X: Array, output: int) -> Array:
+        """Here the weights are (n, n*), with B already in them."""
+        return point_slopes(self.model.terms[0].program, self.theta, self.data.X, X, weights)
 
     def exact_mean_slopes(self, X: Array) -> Array:
-        return self._kernel_slopes(X, lambda _: multiply(self.algebra.B, self.alpha)[:, :, None])
+        return self.slopes_by_output(X, 1, lambda _: multiply(self.algebra.B, self.alpha)[:, :, None])
 
     def variance_weights(self, X: Array) -> Array:
         """For each output, the w in the systems' basis for which the variance changes by −2 wᵀ ∂k(x)."""
         return mix(self.loadings**2, self._crosses(X)[1])
 
     def explained_slopes(self, X: Array) -> Array:
-        return self._kernel_slopes(X, lambda part: self.algebra.systems.out_of_basis(self.variance_weights(part)))
+        return self.slopes_by_output(X, 3, lambda part: self.algebra.systems.out_of_basis(self.variance_weights(part)))
 
 
 def _by_column_products(left: Array, right: Array) -> Array:

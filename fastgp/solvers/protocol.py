@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,11 @@ class Plan(ABC):
         """The plan that does the work, if this one only regroups the rows."""
         return self
 
-    def wrap(self, inner: Evaluation) -> Evaluation:
+    def around(self, inner: Plan) -> Plan:
+        """The same regrouping, of another plan."""
+        return inner
+
+    def wrap(self, inner: Any) -> Any:
         """An evaluation on the inner plan's rows, as one on this plan's."""
         return inner
 
@@ -199,7 +203,7 @@ class Factorisation(Evaluation):
         return differences(lambda Z: self.moments(Z)[1], X, self.lengths)
 
     def exact_mean_slopes(self, X: Array) -> Array:
-        return self._slopes_by_output(X, self.data.Y.size, lambda _: [self.alpha[:, :, None]] * self.model.m)
+        return self.slopes_by_output(X, 1, lambda _: [self.alpha[:, :, None]] * self.model.m)
 
     def explained_slopes(self, X: Array) -> Array:
         """∂k(x)ᵀ C⁻¹ k(x)."""
@@ -208,15 +212,18 @@ class Factorisation(Evaluation):
         def solved(points: Array) -> Array:
             return np.moveaxis(self.solve(self.cross(points)).reshape(m, n, m, len(points)), 2, 0)
 
-        return self._slopes_by_output(X, n * m * m, solved)
+        return self.slopes_by_output(X, m, solved)
 
-    def _slopes_by_output(self, X: Array, doubles: int, weights: Callable[[Array], Iterable[Array]]) -> Array:
-        """`Model.slopes` at the training rows, under each output's `weights` for a block of the points."""
+    def slopes_by_output(self, X: Array, copies: int, weights: Callable[[Array], Iterable[Array]]) -> Array:
+        """`pulled` under each output's `weights` for a block of the points, which take `copies` of Y a point."""
         found = np.empty((len(X), self.model.m, self.data.d))
-        for block in blocks(len(X), doubles, least=24):
+        for block in blocks(len(X), copies * self.data.Y.size, least=24):
             for output, own in enumerate(weights(X[block])):
-                found[block, output] = self.model.slopes(self.theta, self.data.X, own, X[block], output)
+                found[block, output] = self.pulled(own, X[block], output)
         return found
+
+    def pulled(self, weights: Array, X: Array, output: int) -> Array:
+        return self.model.slopes(self.theta, self.data.X, weights, X, output)
 
     def output_covariance(self, X: Array) -> Array:
         """(n*, m, m)."""

@@ -9,6 +9,7 @@ import numpy as np
 from fastgp._native.core import Program
 from fastgp.arrays import Array
 from fastgp.data import distinct_rows
+from fastgp.linalg.eigen import LARGEST_ORDER
 from fastgp.linalg.memory import require_memory
 from fastgp.model import Model
 from fastgp.queries.covariance import joint_covariance
@@ -19,7 +20,6 @@ from fastgp.solvers.protocol import Factorisation
 
 # In values, which are rows times outputs.
 EXACT_VALUES = 4096
-MOST_EXACT_VALUES = 12_000  # threaded LAPACK is not safe much beyond
 LARGE_DATA = 16_384  # in the training data, beyond which the covariance of many values takes too long
 EXACT_VALUES_ON_LARGE_DATA = 512
 
@@ -45,12 +45,12 @@ def _at_distinct_points(
     factorisation: Factorisation, X: Array, count: int, exact: bool, rng: np.random.Generator
 ) -> Array:
     model, data = factorisation.model, factorisation.data
-    values, most = model.m * len(X), MOST_EXACT_VALUES if exact else EXACT_VALUES
+    values, most = model.m * len(X), LARGEST_ORDER if exact else EXACT_VALUES
     has_paths = factorisation.plan.solves_exactly and all(term.is_separable for term in model.terms)
     is_slow = factorisation.plan.covariance_cost == "high" or data.Y.size > LARGE_DATA or values > EXACT_VALUES
     # Paths need the covariance of rows, not of values, so they gain with the outputs.
     if has_paths and data.n <= EXACT_VALUES and (is_slow or values > 2 * (data.n + len(X))):
-        is_whole = len(X) <= most and data.n + len(X) <= MOST_EXACT_VALUES
+        is_whole = len(X) <= most and data.n + len(X) <= LARGEST_ORDER
         if is_whole or not exact:
             return pathwise_draws(factorisation, X, count, np.inf if is_whole else 0, rng)
     if exact and values > most:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from fastgp.solvers.inference.variational import Sparse, VariationalPlan
 from fastgp.solvers.protocol import Factorisation, Solver, Unsuitable
 
 INDUCING_POINTS, MOST_VALUES, FEWEST_POINTS = 512, 768, 32
+FEWEST_SCOUT_POINTS = 160
 # In flops of one evaluation. Past them a cheaper approximation takes over.
 DENSE_FLOPS, KRONECKER_FLOPS = 5e10, 2.5e11
 MOST_SHORTFALL, FINER_FLOPS = 0.003, 4e11  # nats for each value; what a fit that falls shorter may spend
@@ -31,8 +32,19 @@ MOST_KRONECKER_CELLS = 20_000  # whose variances still come from one dense facto
 class Inference(Solver):
     """A solver for other likelihoods than the Gaussian."""
 
+    centres_on_mode: ClassVar[bool] = False
+    leaves_out: ClassVar[bool] = False  # whether it can fit by objective="loo"
+
     def plan(self, model: Any, data: Data, budget: float) -> SitePlan:
         raise NotImplementedError
+
+    def learning_rows(self, model: LatentModel, data: Data) -> int:
+        """How many rows `fit` learns the parameters from."""
+        return data.n
+
+    def coarser(self, plan: Any) -> Inference:
+        """For a rough fit before the one that `plan` is for."""
+        return self
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +52,8 @@ class Laplace(Inference):
     """The Gaussian at the posterior's mode. With `kronecker`, by Kronecker products inside conjugate gradients."""
 
     kronecker: bool = False
+
+    centres_on_mode: ClassVar[bool] = True
 
     def plan(self, model: Any, data: Data, budget: float) -> SitePlan:
         if self.kronecker:
@@ -74,6 +88,8 @@ class Variational(Inference):
     batch: int = 4096
     rows: int = 12_000
 
+    leaves_out: ClassVar[bool] = True
+
     def check(self) -> None:
         if np.ndim(self.points):
             self.__dict__["points"] = read_only(as_points("points", self.points).copy())
@@ -92,6 +108,13 @@ class Variational(Inference):
         elif not isinstance(points, int):
             points = as_points("points", points, data.d)
         return VariationalPlan(model, data, points, self.batch)
+
+    def learning_rows(self, model: LatentModel, data: Data) -> int:
+        return self.rows if model.is_uncorrelated else max(1, self.rows // data.m)
+
+    def coarser(self, plan: VariationalPlan) -> Inference:
+        can_shrink = plan.chooses and plan.most_points > FEWEST_SCOUT_POINTS
+        return Variational(max(plan.most_points // 2, FEWEST_SCOUT_POINTS)) if can_shrink else self
 
 
 NAMED: dict[str, Inference] = {
@@ -138,6 +161,10 @@ def method_for(model: LatentModel, data: Data, solver: str | Inference, budget: 
     if has_few_cells and _affords(NAMED["kronecker"], model, data, budget, KRONECKER_FLOPS):
         return NAMED["kronecker"]
     return NAMED["variational"]
+
+
+def for_objective(solver: str | Inference, objective: str) -> str | Inference:
+    return "variational" if objective == "loo" and solver == "auto" else solver
 
 
 def _affords(method: Inference, model: LatentModel, data: Data, budget: float, most_flops: float) -> bool:
