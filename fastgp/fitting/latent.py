@@ -32,7 +32,7 @@ from fastgp.solvers.protocol import Factorisation
 LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.5, 1.4
 # Under a wide prior the mode is far nearer to the boundary than the mean is, and every probability tends to a half.
 LAPLACE_SIGNAL_WIDTH = 0.6
-LOO_SIGNAL_WIDTH = 1.0  # left-out labels that are all on the right side would reward a signal without end
+LOO_SIGNAL_WIDTH = 1.5  # left-out labels that are all on the right side would reward a signal without end
 ROWS_PER_INPUT = 25  # of labels, before their evidence is trusted to choose the smoothness
 MOST_FULL_RANK_OUTPUTS, RANK = 12, 4
 NATS_PER_VALUE = 4e-5  # the least tolerance: no prediction would show a smaller gain
