@@ -16,7 +16,6 @@ import numpy as np
 from fastgp._native.core import Program
 from fastgp.arrays import Array, Indices
 from fastgp.interpreted import Formula, InterpretedProgram
-from fastgp.wide import WideProgram, is_wide
 
 NO_SLOTS = range(0)
 
@@ -38,9 +37,7 @@ Products = list[tuple[Factor, ...]]  # a sum of products
 
 
 def compile_program(products: Products) -> Program:
-    if python_kernels(products):
-        return cast(Program, InterpretedProgram(products))
-    return (WideProgram if is_wide(products) else Program)(products)
+    return cast(Program, InterpretedProgram(products)) if python_kernels(products) else Program(products)
 
 
 def python_kernels(products: Products) -> list[str]:

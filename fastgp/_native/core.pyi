@@ -67,17 +67,6 @@ def reflect(rows: Array, normals: Array) -> None:
 def band_inverses(factors: Sequence[Array], weights: Array, band: Array, upper: Array, traces: Array) -> None:
     """upper = Σ wⱼCⱼ⁻¹ from the band factors of the Cⱼ, and traces = [tr(band · Cⱼ⁻¹), tr Cⱼ⁻¹]."""
 
-def radial(
-    profile: str,
-    variance: float,
-    values: Array,
-    x_norms: Array,
-    z_norms: Array,
-    slopes: Array | None = None,
-    upper: bool = False,
-) -> None:
-    """Turn each xᵀz in `values` into variance · profile(‖x − z‖²), given the squared norms; and write the slopes."""
-
 class Program:
     """A sum of products of `fastgp.program.Factor`s. No operation stores more than it returns.
 

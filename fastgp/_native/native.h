@@ -89,8 +89,6 @@ typedef struct {
     int (*blend)(Matrix source, Matrix target, double scale, int flags, double *inner, int threads);
     int (*distances)(Matrix x, Matrix z, const double *scales, Matrix out, int threads);
     int (*softmax)(Matrix means, Matrix roots, Matrix labels, Matrix nodes, int tilt, Matrix out, int threads);
-    int (*radial)(int profile, double variance, Matrix values, const double *x_norms, const double *z_norms,
-                  Matrix slopes, int flags, int threads);
     int (*kronecker)(const Matrix *factors, int count, View source, View target, int threads);
     void (*reflect)(Matrix rows, Matrix normals);
     int (*band_inverses)(const Matrix *factors, int count, const double *weights, Matrix band, Matrix upper,

@@ -60,7 +60,6 @@ cdef extern from "native.h" nogil:
         int (*solve)(Matrix, View, int, double *, int) noexcept nogil
         int (*blend)(Matrix, Matrix, double, int, double *, int) noexcept nogil
         int (*distances)(Matrix, Matrix, const double *, Matrix, int) noexcept nogil
-        int (*radial)(int, double, Matrix, const double *, const double *, Matrix, int, int) noexcept nogil
         int (*softmax)(Matrix, Matrix, Matrix, Matrix, int, Matrix, int) noexcept nogil
         int (*kronecker)(const Matrix *, int, View, View, int) noexcept nogil
         void (*reflect)(Matrix, Matrix) noexcept nogil

@@ -12,20 +12,6 @@ while native.fastgp_profile_name(len(PROFILES)):
     PROFILES.append(native.fastgp_profile_name(len(PROFILES)).decode())
 
 
-def radial(str profile, double variance, cnp.ndarray values, cnp.ndarray x_norms, cnp.ndarray z_norms,
-           cnp.ndarray slopes=None, bint upper=False):
-    cdef Matrix given = as_matrix(values), found = Matrix(NULL, given.rows, given.columns, 0)
-    if slopes is not None:
-        found = as_matrix(slopes)
-    require(found.rows == given.rows and found.columns == given.columns, "slopes of the wrong shape")
-    cdef double *left = as_vector(x_norms, given.rows)
-    cdef double *right = as_vector(z_norms, given.columns)
-    cdef int status, number = PROFILES.index(profile), threads = threads_for(60. * given.rows * given.columns)
-    with nogil:
-        status = loops.radial(number, variance, given, left, right, found, flags_of(False, upper), threads)
-    checked(status)
-
-
 cdef class Program:
     cdef native.Factor *factors
     cdef int factor_count, least_columns

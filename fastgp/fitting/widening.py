@@ -15,6 +15,7 @@ from fastgp.kernels import ICM, Independent, Product, Sum
 from fastgp.prior import AnyPrior
 
 NEGLIGIBLE, MOST = 0.05, 0.9  # of f/n. The factor rises from 1 at the first, so that most fits stay at their optimum
+LEAST_FACTOR = 1.02  # a smaller one is not worth another factorisation
 
 
 def _scaled(kernel: Any, factor: float) -> Any:
@@ -32,7 +33,7 @@ def _scaled(kernel: Any, factor: float) -> Any:
 def widened(fitted: Fitted[AnyPrior], count: int) -> Fitted[AnyPrior]:
     """For a default kernel and noise, both learned from `count` values."""
     factor, prior = (1 - NEGLIGIBLE) / (1 - min(fitted.freedom / count, MOST)), fitted.prior
-    if factor <= 1:
+    if factor < LEAST_FACTOR:
         return fitted
     prior = prior.replace(kernel=_scaled(prior.kernel, factor), noise=factor * prior.noise)
     return replace(fitted, prior=prior, factorisation=None, widening=factor)

@@ -22,10 +22,15 @@ typedef struct {
 
 /* Points first … first + LANES − 1, one to a lane. The last point fills any lanes left over. */
 INLINE void pack_points(Matrix points, idx first, vec *packed) {
-    EACH_LANE {
-        const double *point = points.data + smaller(first + lane, points.rows - 1) * points.step;
-        for (idx c = 0; c < points.columns; c++) packed[c][lane] = point[c];
+    const double *rows[LANES];
+    UNROLL EACH_LANE rows[lane] = points.data + smaller(first + lane, points.rows - 1) * points.step;
+    idx c = 0;
+    for (vec square[LANES]; c + LANES <= points.columns; c += LANES) {
+        UNROLL EACH_LANE square[lane] = load(rows[lane] + c);
+        transpose(square);
+        UNROLL EACH_LANE packed[c + lane] = square[lane];
     }
+    for (; c < points.columns; c++) UNROLL EACH_LANE packed[c][lane] = rows[lane][c];
 }
 
 INLINE void choose_partners(Pairs *pairs, Matrix points, idx first) {

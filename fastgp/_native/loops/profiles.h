@@ -47,12 +47,3 @@ INLINE Profile powered_exponential(vec s, double power, double order) {
     vec log_norm = vlog(s) * (1 / order), t = where(s > 0, vexp(power * log_norm)), value = vexp(-t);
     return (Profile){value, where(s > 0, -power / order * t * value / s), -t * log_norm * value};
 }
-
-#define NUMBER(name) name##_number,
-enum { PROFILES(NUMBER) };
-
-INLINE Profile profile_of(int number, vec s, double shape, double order) {
-#define CALL(name) case name##_number: return name(s, shape, order);
-    switch (number) { PROFILES(CALL) }
-    __builtin_unreachable();
-}

@@ -112,6 +112,8 @@ INLINE void summed_forward(const Program *program, const Factor *f, Stage *stage
 #define SUM(kind) sum_terms(kind, program, f, stage, pairs, lanewise, sums)
     FOR_SUMMED_KIND(f->kind, SUM)
     double shape = f->extra < 0 ? 0 : program->values[f->extra], order = f->order;
+#define NUMBER(name) name##_number,
+    enum { PROFILES(NUMBER) };
 #define APPLY(name) \
     case name##_number: \
         EACH_PARTNER { \

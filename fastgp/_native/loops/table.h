@@ -5,7 +5,6 @@
 #include "kronecker.h"
 #include "multiply.h"
 #include "operations.h"
-#include "radial.h"
 #include "sets.h"
 #include "softmax.h"
 #include "tree.h"
@@ -24,7 +23,6 @@ const Loops VARIANT = {
     .blend = blend,
     .distances = distances,
     .softmax = softmax,
-    .radial = radial,
     .kronecker = kronecker,
     .reflect = reflect,
     .band_inverses = band_inverses,
