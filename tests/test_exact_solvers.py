@@ -40,6 +40,12 @@ class TestKroneckerWithGaps(ExactSolverContract):
         return multi_output(request.param, solvers.Kronecker(method), missing=0.15)
 
 
+class TestKroneckerWithFewerRowsThanOutputs(ExactSolverContract):
+    @pytest.fixture(params=[("full noise", 0), ("low rank", 0), ("full noise", 0.1), ("low rank", 0.1)])
+    def case(self, request):
+        return multi_output(request.param[0], solvers.Kronecker(), n=8, m=10, missing=request.param[1])
+
+
 class TestGrid(ExactSolverContract):
     @pytest.fixture(params=["one output", "outputs", "holes", "stations", "periodic"])
     def case(self, request):

@@ -99,25 +99,22 @@ class Separable:
         """
         model, systems, count, m = self.model, self.systems, directions.shape[1], self.model.m
 
-        def both_sides(changes: Array) -> Array:
-            return along(self.V.T, mix(self.V.T, changes.reshape(m, m, -1)))
-
         # Most directions move B alone, and most others do not move it. Each kind has its own features.
         slots, tangents = systems.tangents(alpha[:, :, 0])
-        moved = _moving(directions, model.noise, model.coefficients, slots)
-        features, weights = (
-            [alpha[:, :, 0].T],
-            [both_sides(directions[np.ix_(model.noise.ravel(), moved)] / self.repeats)],
-        )
+        others = np.unique(np.concatenate([model.noise, model.coefficients, slots], axis=None))
+        moved = np.flatnonzero(directions[others].any(axis=0))
+        by_noise, noise_weights = self._across(alpha[:, :, 0].T, directions[np.ix_(model.noise.ravel(), moved)])
+        features, weights = [by_noise], [noise_weights / self.repeats]
         if basis is not None:
             features.append(math.sqrt(2) * systems.into_basis(basis[None])[0])
             weights.append(mix(self.V.T, directions[model.coefficients.T][:, :, moved]))
         weights.append(self.b[:, None, None] * directions[np.ix_(slots, moved)])
         kinds = [(moved, np.concatenate(weights, axis=1))]
         if table := model.terms[0].table:
-            moved = _moving(directions, np.array(table))
-            features.insert(0, systems.times_K(features[0][None])[0])
-            kinds.insert(0, (moved, both_sides(directions[span(table), moved])))
+            moved = np.flatnonzero(directions[span(table)].any(axis=0))
+            by_B, B_weights = self._across(systems.times_K(alpha.T)[0], directions[span(table)].take(moved, axis=1))
+            features.insert(0, by_B)
+            kinds.insert(0, (moved, B_weights))
         shared = np.concatenate(features, axis=1)
         own = [np.concatenate([shared, tangents[j]], axis=1) for j in range(m)]
         whole = _combined_forms([systems.inner_products(j, own[j]) for j in range(m)], kinds, count)
@@ -126,13 +123,19 @@ class Separable:
             whole -= multiply(removed.T, removed)
         return 0.5 * whole
 
+    def _across(self, features: Array, changes: Array) -> tuple[Array, Array]:
+        """Features and each system's weights on them, for changes (m², p) of a matrix that mixes the given (n, m).
+
+        With fewer rows than outputs, the rows themselves are the fewer features.
+        """
+        (n, m), right = features.shape, self.V.T
+        if n < m:
+            features, right = np.eye(n), multiply(features, right)
+        return features, mix(self.V.T, along(right, changes.reshape(m, m, -1)))
+
 
 # Some directions, and in each system their weights on a run of the features: (m, features, directions).
 Kinds = list[tuple[Indices, Array]]
-
-
-def _moving(directions: Array, *slots: Indices) -> Indices:
-    return np.flatnonzero(directions[np.unique(np.concatenate(slots, axis=None))].any(axis=0))
 
 
 def _runs(kinds: Kinds) -> list[tuple[slice, Indices, Array]]:
