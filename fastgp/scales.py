@@ -14,12 +14,14 @@ import numpy as np
 
 from fastgp.arrays import Array, evenly_spaced
 from fastgp.data import Data
+from fastgp.linalg.memory import require_memory
 
 SIGNAL_SHARE, NOISE_SHARE = 1.0, 0.1  # of an output's variance, at the start
 WILD = 4.0  # standard deviations
 DWARFING = 1e4  # a ratio of variances
 FINENESS = 0.35  # how far a length scale starts, in logarithms, from the spread of the rows towards their spacing
 NOISE_FLOOR = 1e-8  # of an output's variance; below it the likelihood is mostly rounding error
+PARAMETER_BYTES = 1000  # most of them for the history that L-BFGS keeps
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,7 @@ class Scales:
 
     def loadings(self, count: int) -> Guess:
         """W of W Wᵀ + diag(κ): principal components of the outputs, later ones for later terms of a sum."""
+        require_memory(PARAMETER_BYTES * self.m * count, f"learning W of rank {count:,}")
         std = np.sqrt(self.y_variance)[:, None]
         values, vectors = np.linalg.eigh(self._correlation())
         chosen = -1 - (self.rank * count + np.arange(count)) % self.m

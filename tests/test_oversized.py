@@ -76,6 +76,7 @@ REQUESTS = {
     "fit(x, x, solver=solvers.Inducing(10**6))": "the inducing solver .* needs",
     "gp.replace(solver=solvers.Inducing(x)).condition(few, few)": "the inducing solver .* needs",
     "fit(few, np.where(pair > 0.9, np.nan, pair), solver=solvers.ConjugateGradients(10**10))": "gradients .* needs",
+    "fit(few, pair, kernel=k.ICM(k.SE(), rank=10**7))": "learning W of rank 10,000,000 needs",
     "fit(few, few, restarts=10**12)": "restarts=1,000,000,000,000 needs",
     "fit(x, np.arange(10**6), likelihood='categorical')": "1,000,000 classes; expected at most 256",
     **{
