@@ -25,6 +25,9 @@ def _problem(solver: str, n: int, d: int, m: int, missing: float) -> tuple[fastg
 
 
 def every_operation(solver: str, n: int, d: int, m: int = 1, missing: float = 0.0) -> Work:
+    import scipy.linalg
+    import scipy.sparse.linalg  # noqa: F401  fastgp imports these on first use, which is not to be timed
+
     gp, X, Y = _problem(solver, n, d, m, missing)
     Z = simulate(POINTS, d, seed=2)[0]
 
