@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import pickle
 import time
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager
-from dataclasses import fields
 from functools import cache, partial
 from itertools import chain
 from typing import Any, Literal, overload
 
 from fastgp.fittable import ConvergenceWarning
-from fastgp.gp import GP, fit
+from fastgp.gp import fit, split_options
 from fastgp.parallel import configured_jobs, stream_past_deaths, without_nesting
 from fastgp.posterior import Posterior
 from fastgp.progress import Progress
@@ -49,7 +47,7 @@ def fit_many(datasets: Iterable[Any], n_jobs: int | None = None, on_error: str =
         raise ValueError(f"n_jobs is {n_jobs!r}; expected a number of processes, or -1 for one for each core")
     total = len(datasets) if isinstance(datasets, Sized) else None
     show = options.pop("progress", None)
-    check_options(options)
+    split_options(options)  # a mistake that every fit would share is raised once, before any work
     results: list[Any] = []
     attempts = fit_each(datasets, options, n_jobs, total, ordered=True)
     with Progress(show, "fit_many", "fits", total) as progress, closing(attempts):
@@ -60,15 +58,6 @@ def fit_many(datasets: Iterable[Any], n_jobs: int | None = None, on_error: str =
             progress.step()
     _warn_if_unconverged(results)
     return results
-
-
-def check_options(options: dict[str, Any]) -> None:
-    """A mistake that every fit would share is raised once, before any work."""
-    of_prior = [entry.name for entry in fields(GP)]
-    of_fit = [name for name in inspect.signature(GP.fit).parameters if name not in ("self", "X", "Y")]
-    if unknown := [name for name in options if name not in of_prior + of_fit]:
-        raise TypeError(f"there is no option {unknown[0]!r}; expected some of {of_prior + of_fit}")
-    GP(**{name: value for name, value in options.items() if name in of_prior})
 
 
 def fit_each(

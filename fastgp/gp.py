@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -99,10 +101,25 @@ class GP(Prior, Fittable):
         return (fit_latent if self.is_latent else fit_prior)(self, data, options)
 
 
+@cache
+def _option_names() -> tuple[list[str], list[str]]:
+    of_fit = [name for name in inspect.signature(GP.fit).parameters if name not in ("self", "X", "Y")]
+    return [entry.name for entry in fields(GP)], of_fit
+
+
+def split_options(options: dict[str, Any]) -> tuple[GP, dict[str, Any]]:
+    """The GP that the options of `fit` describe, and those that are left for fitting it."""
+    of_prior, of_fit = _option_names()
+    if unknown := [name for name in options if name not in of_prior + of_fit]:
+        raise TypeError(f"there is no option {unknown[0]!r}; expected some of {of_prior + of_fit}")
+    gp = GP(**{name: value for name, value in options.items() if name in of_prior})
+    return gp, {name: value for name, value in options.items() if name not in of_prior}
+
+
 def fit(X: Any, Y: Any, y_var: Any = None, **options: Any) -> Posterior:
     """`GP(...).fit(X, Y, ...)` in one call, with the options of both.
 
     X is (n, d) in any units. Y is (n,) or (n, m), with NaN where a value was not observed.
     """
-    of_prior = {entry.name: options.pop(entry.name) for entry in fields(GP) if entry.name in options}
-    return GP(**of_prior).fit(X, Y, y_var, **options)
+    gp, of_fit = split_options(options)
+    return gp.fit(X, Y, y_var, **of_fit)

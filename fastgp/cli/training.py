@@ -11,12 +11,12 @@ import numpy as np
 
 from fastgp import kernels
 from fastgp.arrays import Mask
-from fastgp.batch import check_options
 from fastgp.cli import cells
 from fastgp.cli.arguments import KERNELS
 from fastgp.cli.console import note
 from fastgp.cli.reading import Rows, open_table
 from fastgp.cli.roles import Roles, class_name
+from fastgp.gp import split_options
 
 # Fewer rows than this may well each have a category of their own.
 LEAST_IDENTIFIERS = 10
@@ -122,7 +122,7 @@ def _options(given: Namespace) -> dict[str, Any]:
     options["noise"] = "full" if given.full_noise else None
     options["max_memory"] = given.max_memory and given.max_memory * 1e9
     options = {name: value for name, value in options.items() if value is not None}
-    check_options(options)
+    split_options(options)  # refuses a mistake before any data is read
     return options
 
 

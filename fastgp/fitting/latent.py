@@ -25,7 +25,6 @@ from fastgp.prior import AnyPrior, Prior
 from fastgp.solvers.inference.choice import Inference, choose_inference, finer_than, for_objective, method_for
 from fastgp.solvers.inference.leave_one_out import leave_one_out
 from fastgp.solvers.inference.sites import SitePlan
-from fastgp.solvers.inference.variational import Sparse
 from fastgp.solvers.protocol import Factorisation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.
@@ -103,14 +102,11 @@ class LatentSearch(Search[AnyPrior]):
         """Inducing points hold still during a descent, and are chosen again for where it ends."""
         outcome, enough = super().descend_from(u, tolerance, rival), max(1, ROUND_GAIN * self.data.count)
         for _ in range(MOST_ROUNDS):
-            if outcome is None or not outcome.converged or not isinstance(found := outcome.point.evaluation, Sparse):
+            if outcome is None or not outcome.converged or not self.plan.drop_choices(outcome.point.evaluation, enough):
                 break
-            if not (plan := found.plan).chooses or 2 * found.shortfall() * self.data.count < enough:
-                break
-            kept, plan.Z = plan.Z, None
             start = self.at(outcome.point.u)
             if start is None or start.value > outcome.point.value - enough:
-                plan.Z = kept
+                self.plan.restore_choices()
                 break
             outcome = descend(start, tolerance, rival)
         return outcome

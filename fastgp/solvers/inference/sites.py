@@ -14,7 +14,7 @@ from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.prediction import add_to_diagonals
 from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan
-from fastgp.solvers.protocol import Factorisation, Plan
+from fastgp.solvers.protocol import Evaluation, Factorisation, Plan
 
 # Of the prior's precision. A weaker site changes nothing, and its variance 1/W would swamp the arithmetic.
 WEAKEST_SITE = 1e-8
@@ -45,6 +45,13 @@ class SitePlan(Plan):
     def remember(self, state: Any) -> None:
         if self.slack:
             self.last = state
+
+    def drop_choices(self, found: Evaluation, least_gain: float) -> bool:
+        """Forget what was chosen for an earlier θ, if `found` may gain that many nats by it. Says whether it did."""
+        return False
+
+    def restore_choices(self) -> None:
+        """Undo the last `drop_choices`."""
 
     @cached_property
     def cells(self) -> Cells:

@@ -22,7 +22,7 @@ from fastgp.solvers.inducing.selection import pivots
 from fastgp.solvers.inference.acceleration import MEMORY, Sweep, settle
 from fastgp.solvers.inference.sites import Approximation, SitePlan, as_sites
 from fastgp.solvers.inference.whitened import Belief, Whitened, families
-from fastgp.solvers.protocol import Factorisation, paired_products
+from fastgp.solvers.protocol import Evaluation, Factorisation, paired_products
 
 KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
 CANDIDATES_PER_POINT = 16
@@ -68,6 +68,15 @@ class VariationalPlan(SitePlan):
             X = X[np.sort(distinct_rows(X)[0])]
             self.Z = self._pivots(theta, X) if self.chooses else X[evenly_spaced(len(X), self.most_points)]
         return self.Z
+
+    def drop_choices(self, found: Evaluation, least_gain: float) -> bool:
+        if not self.chooses or not isinstance(found, Sparse) or 2 * found.shortfall() * self.data.count < least_gain:
+            return False
+        self.dropped, self.Z = self.Z, None
+        return True
+
+    def restore_choices(self) -> None:
+        self.Z = self.dropped
 
     def _pivots(self, theta: Array, X: Array) -> Array:
         """All outputs share the points, and the more precise their sites, the less of the prior may be left out."""
