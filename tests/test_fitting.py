@@ -10,7 +10,7 @@ import fastgp
 from fastgp import GP, Fixed, Parameter, means, naive, priors, solvers
 from fastgp import kernels as k
 from fastgp.data import prepare
-from fastgp.fitting import optimise
+from fastgp.fitting import optimise, pooling
 from fastgp.fitting.search import Options, Search
 from fastgp.progress import Progress
 from fastgp.solvers.dense import DensePlan
@@ -214,6 +214,28 @@ class TestFeatureSelection:
         a, b, c, e, f = X[:, active].T
         y = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * e + 5 * f + rng.normal(size=300)
         assert fastgp.fit(X, y).selected_inputs().tolist() == active.tolist()
+
+    @pytest.mark.parametrize(("n", "d"), [(60, 40), (100, 150)])
+    def test_many_weak_columns_are_pooled_and_predict_better(self, n, d, rng):
+        X = rng.normal(size=(n + 300, 6)) @ rng.normal(size=(6, d)) + 2 * rng.normal(size=(n + 300, d))
+        y = np.tanh((score := X @ rng.normal(size=d)) / score.std()) + 0.2 * rng.normal(size=len(X))
+        pooled, units = fastgp.fit(X[:n], y[:n]), 10 ** rng.uniform(-3, 3, d)
+        free = fastgp.fit(X[:n], y[:n], kernel=k.Matern52())
+        assert "length scales pooled" in str(pooled) and "pooled" not in str(free)
+        assert np.std(pooled.mean(X[n:]) - y[n:]) < 0.92 * np.std(free.mean(X[n:]) - y[n:])
+        assert_close(fastgp.fit(X[:n] * units, y[:n]).mean(X[n:] * units), pooled.mean(X[n:]), 1e-6)
+
+    def test_the_pooled_prior_is_the_hierarchical_one(self, rng):
+        search = pooling.pooling(
+            search_for(GP(k.SE(variance=Fixed(1.0)), 0.1, 0.0), rng.random((20, 5)), np.arange(20))
+        )
+        u, lengths = rng.normal(size=len(search.start)), search.coordinates.with_role("length")
+        covariance, gap = pooling.POOLED_WIDTH**2 * np.eye(5) + 1.7**2, u[lengths] - pooling.COMMON_CENTRE
+        value, slope, bend = search.coordinates.penalty(u)
+        shared = search.coordinates.shared[lengths]
+        assert_close(value, 0.5 * gap @ np.linalg.solve(covariance, gap), 1e-12)
+        assert_close(slope[lengths], np.linalg.solve(covariance, gap), 1e-12)
+        assert_close(np.diag(bend[lengths]) - np.outer(shared, shared), np.linalg.inv(covariance), 1e-12)
 
     def test_relevance_is_free_of_units_in_sums_and_products(self, rng):
         X = rng.uniform(size=(100, 3))

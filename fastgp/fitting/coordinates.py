@@ -122,6 +122,8 @@ class WhitenedMean:
 class Coordinates:
     """`guesses` says how to search for each parameter and `rules` what the user asked; `theta` fills the rest."""
 
+    shared: Array | None = None  # v, where the prior's precision is diag(precision) − vvᵀ
+
     def __init__(
         self,
         layout: Layout,
@@ -250,10 +252,18 @@ class Coordinates:
             total[where, where] = np.kron(_pressure(gradient[table].reshape(m, m), std[:, 0]), np.eye(std.shape[1]))
         return total
 
+    def pool(self, chosen: Indices, centre: float, width: float) -> None:
+        """Give these coordinates a prior of that width about a common value, which takes over their former width."""
+        common = 1 / self.precision[chosen].mean()
+        self.centre[chosen], self.precision[chosen], self.shared = centre, width**-2, np.zeros(self.size)
+        self.shared[chosen] = np.sqrt(common / (width**2 + len(chosen) * common)) / width
+
     def penalty(self, u: Array) -> tuple[float, Array, Array]:
-        """Minus the log prior, its gradient, and the diagonal of its Hessian."""
+        """Minus the log prior, its gradient, and the diagonal part of its Hessian."""
         gap = u - self.centre
         slope, bend = self.precision * gap, self.precision
+        if self.shared is not None:
+            slope -= self.shared * np.dot(self.shared, gap)
         value = 0.5 * float(np.dot(gap, slope))
         for where, prior in self.user_priors:
             below, here, above = (-prior.logpdf(self._values(u + k * DIFFERENCE_STEP)[where]) for k in (-1, 0, 1))
@@ -279,7 +289,7 @@ class Coordinates:
         would never come back.
         """
         lengths = self.with_role("length")
-        if len(lengths) < MANY_COLUMNS or start[lengths].max() > EARLY_LONGEST:
+        if len(lengths) < MANY_COLUMNS or self.shared is not None or start[lengths].max() > EARLY_LONGEST:
             return None
         ceiling = self.upper.copy()
         ceiling[lengths] = np.minimum(ceiling[lengths], EARLY_LONGEST)

@@ -12,8 +12,9 @@ from fastgp.binding import bind
 from fastgp.data import Data
 from fastgp.fitting.grouping import Candidate, Grouping, sampled_rows, selection_rows
 from fastgp.fitting.large import fit_large, with_second_term
+from fastgp.fitting.pooling import may_pool, pooled_if_better, pooling
 from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.fitting.smoothness import fit_search, smoothness_of
+from fastgp.fitting.smoothness import fit_search, smoothness_of, with_smoothness
 from fastgp.fitting.widening import widened
 from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
 from fastgp.parameters import Parameter
@@ -103,7 +104,10 @@ def _fit_together(prior: AnyPrior, data: Data, options: Options, scout: Fitted[A
     """One kernel for all outputs, of the smoothness that the evidence prefers."""
     kernel = _input_kernel(data) if data.m == 1 else ICM(_input_kernel(data), rank=_rank(data))
     prior = bind(prior.replace(kernel=kernel), data)
-    return fit_kernel(prior, data, options, smoothness_of(prior) is not None, scout)
+    fitted = fit_kernel(prior, data, options, smoothness_of(prior) is not None, scout)
+    if not may_pool(data, options) or not (kind := smoothness_of(fitted.prior)):
+        return fitted
+    return pooled_if_better(fitted, Search(with_smoothness(prior, kind), data, options))
 
 
 def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Options) -> Fitted[AnyPrior]:
@@ -111,6 +115,7 @@ def _with_correlated_noise(fitted: Fitted[AnyPrior], data: Data, options: Option
     if fitted.factorisation is None or _rank(data) is not None or data.count < 1.5 * data.n:
         return fitted
     search = Search(fitted.prior.replace(noise=np.diag(fitted.prior.noise)), data, options)
+    search = pooling(search) if fitted.is_pooled else search
     to_beat = -fitted.score - data.m * (data.m - 1) / 4
     outcome = search.descend_from(search.start, search.tolerance, to_beat)
     if outcome is None or not outcome.converged or (full := search.fitted(outcome)).merit <= fitted.merit:

@@ -82,13 +82,17 @@ class Point:
             if coordinates.blocks or coordinates.loadings:
                 self._curvature += coordinates.bend(self.u, self._gradient_in_theta())[free][:, free]
             np.einsum("ii->i", self._curvature)[:] += self._prior_bend[free]
+            if coordinates.shared is not None:
+                self._curvature -= np.outer(coordinates.shared[free], coordinates.shared[free])
         return self._curvature
 
     def freedom(self) -> float:
         """The effective number of parameters: each counts by the share of its curvature that is not the prior's."""
         if self._curvature is None:
             return float(len(self.u))
-        return float(np.sum(1 - self._prior_bend[self.objective.free] / np.maximum(self._curvature.diagonal(), 1e-300)))
+        free, shared = self.objective.free, self.objective.coordinates.shared
+        bend = self._curvature.diagonal() if shared is None else self._curvature.diagonal() + shared[free] ** 2
+        return float(np.sum(1 - self._prior_bend[free] / np.maximum(bend, 1e-300))) + (shared is not None)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgp.arrays import Array, Indices
 from fastgp.fitting.coordinates import MANY_COLUMNS
-from fastgp.fitting.objective import Outcome
+from fastgp.fitting.objective import Outcome, Point
 from fastgp.fitting.optimise import descend
 
 CROWDED = 0.04  # length scales that the data determine, for each observed value
@@ -29,6 +29,14 @@ def _fewer(u: Array, kept: Indices) -> Indices:
 def _price(kept: int, columns: int) -> float:
     """In nats: the logarithm of the number of such sets, and a little for each length scale."""
     return math.log(math.comb(columns, kept)) + PER_COLUMN * kept
+
+
+def luck(point: Point) -> float:
+    """The logarithm of the number of sets of columns that could have been kept in place of this one."""
+    coordinates, free = point.objective.coordinates, point.objective.free
+    if isinstance(free, slice):
+        return 0.0
+    return math.log(math.comb(len(coordinates.with_role("length")), coordinates.size - len(free)))
 
 
 def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:

@@ -15,7 +15,7 @@ from fastgp.data import Data
 from fastgp.fitting.coordinates import Coordinates, WhitenedMean
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
-from fastgp.fitting.pruning import pruned
+from fastgp.fitting.pruning import luck, pruned
 from fastgp.fitting.restarts import DISTRIBUTIONS, drawn_starts, rescues, revival
 from fastgp.parallel import spread, worker_count
 from fastgp.parameters import Parameter
@@ -65,6 +65,8 @@ class Fitted(Generic[AnyPrior]):
     freedom: float = 0.0  # how many parameters the data determine
     lead: float = 0.0  # nats by which its smoothness beat the others, if that was chosen
     widening: float = 1.0  # the most that a variance was multiplied by afterwards
+    luck: float = 0.0  # nats that the best choice among the columns would gain by chance, if some were dropped
+    is_pooled: bool = False  # see pooling.py
 
     @property
     def merit(self) -> float:
@@ -205,16 +207,16 @@ class Search(Generic[AnyPrior]):
         return self.descend_from(min(ends, key=lambda end: end[0])[1], tolerance)
 
     def fitted(self, outcome: Outcome) -> Fitted[AnyPrior]:
-        if not self.prior.is_latent and self.plan is not None:
+        if not self.prior.is_latent and self.plan is not None and self.coordinates.shared is None:
             outcome = pruned(outcome, self.data.count, self.tolerance)
         point, count = outcome.point, self.options.progress.count
         prior = self.prior.with_learned(self.model.layout.unpack(point.theta))
         report = Report(
             outcome.converged, outcome.reason, count, self.coordinates.at_bounds(point.u, point.objective.free)
         )
-        evaluation = point.evaluation
+        evaluation: Any = point.evaluation
         is_final = isinstance(evaluation, Factorisation) and (evaluation.plan.exact or prior.solver != "auto")
-        return Fitted(prior, report, point.score, evaluation if is_final else None, point.freedom())  # type: ignore[arg-type]
+        return Fitted(prior, report, point.score, evaluation if is_final else None, point.freedom(), luck=luck(point))
 
 
 def better(incumbent: Outcome, challenger: Outcome | None, margin: float = CLEAR_GAIN) -> Outcome:
