@@ -41,7 +41,7 @@ class Guess:
     limits: tuple[Any, Any] = (-np.inf, np.inf)
     origin: Any = 0.0
     held: Any = False  # where the data cannot determine the value, which then stays at its start
-    role: str = ""  # "length", "signal", "noise" or "ratio", for restarts to aim at
+    role: str = ""  # "length", "signal", "noise", "period" or "ratio", for starts to aim at
 
     def kept(self) -> Guess:
         return replace(self, held=True)
@@ -176,13 +176,14 @@ class Scales:
             start += _leads(data.X[:, columns[0]], data.Y[:, list(self.outputs)]).reshape(held.shape)
         return Guess(start, unit, "real", width=1.0, held=held)
 
-    def periods(self, columns: Sequence[int], shared: bool) -> Guess:
-        """The likelihood has a narrow peak at the period, so start from the periodogram's."""
-        data = self.spread.data
-        seen = data.observed[self.outputs[0]]
-        found = np.array([_strongest_period(data.X[seen, c], data.Y[seen, self.outputs[0]]) for c in columns])
-        start = found[0] if shared else found
-        return Guess(start, start, width=2.0, limits=(-9, 9))
+    def periods(self, columns: Sequence[int], start: Any) -> Guess:
+        """The likelihood has a narrow peak at the period, so an unset one starts from the periodogram's."""
+        if start is None:
+            data = self.spread.data
+            seen = data.observed[self.outputs[0]]
+            found = np.array([_strongest_period(data.X[seen, c], data.Y[seen, self.outputs[0]]) for c in columns])
+            start = found[0] if len(columns) == 1 else found
+        return Guess(start, start, width=2.0, limits=(-9, 9), role="period")
 
     def ratio(self, start: Any = 1.0, most: float = 1e4) -> Guess:
         """A positive number without units."""

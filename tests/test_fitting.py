@@ -181,6 +181,14 @@ def test_learns_a_period_and_a_linear_mean(rng):
     assert gp.kernel.period == pytest.approx(2.3, rel=1e-3) and gp.mean.slope == pytest.approx([0.7], rel=0.01)
 
 
+@pytest.mark.parametrize("start", [None, 1.0])
+def test_a_season_under_an_envelope_keeps_its_period_beside_a_strong_trend(start, rng):
+    t = np.arange(360) / 12
+    y = t + 0.02 * t**2 + np.sin(t / 2) + 3 * np.sin(2 * np.pi * t) + 0.3 * rng.normal(size=360)
+    parameters = fastgp.fit(t, y, kernel=k.SE() + k.Periodic(period=start) * k.SE()).gp.parameters
+    assert parameters["kernel.1.0.period"] == pytest.approx(1, rel=2e-3)
+
+
 @pytest.mark.parametrize(
     "kernel",
     [k.RationalQuadratic(), k.PoweredExponential(), k.PoweredExponential(p=1), k.SE() * k.Linear() + k.Constant()],

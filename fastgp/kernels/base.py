@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -172,6 +172,8 @@ class Product(Combination):
         for name, kernel in self.children():
             guesses |= nested(name, kernel.guess(scales if kernel is carrier else scales.but(size="held", share=1.0)))
             carrier = None if kernel is carrier else carrier
+        if any(guess.role == "period" for guess in guesses.values()):  # under a short envelope no cycle would show
+            guesses |= {path: replace(g, start=2 * g.unit) for path, g in guesses.items() if g.role == "length"}
         return guesses
 
     def __repr__(self) -> str:

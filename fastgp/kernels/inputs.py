@@ -159,10 +159,7 @@ class Periodic(Scaled):
         return factor._replace(extra=scope.per_column("period", len(factor.columns)))
 
     def _shape_guesses(self, scales: Scales, columns: Sequence[int], shared: bool) -> Guesses:
-        period = (
-            scales.periods(columns, len(columns) == 1) if self.period is None else scales.ratio(self.period, np.inf)
-        )
-        return {"lengthscale": _unitless(scales, columns, shared), "period": period}
+        return {"lengthscale": _unitless(scales, columns, shared), "period": scales.periods(columns, self.period)}
 
 
 class Categorical(Scaled):
