@@ -59,6 +59,11 @@ def column_label(position: Any, names: Sequence[Any] | None) -> str:
     return str(position) if names is None or names[position] is None else repr(names[position])
 
 
+def require_probability(name: str, value: Any) -> None:
+    if np.ndim(value) or not 0 < value < 1:
+        raise ValueError(f"{name} is {value}; expected one probability between 0 and 1, such as 0.95")
+
+
 def require_count(name: str, value: Any) -> None:
     if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} is {value!r}; expected a whole number from 1 up")

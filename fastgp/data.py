@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -195,11 +196,14 @@ def _training_inputs(X: Any) -> tuple[Array, tuple[Column, ...] | None]:
 
 
 def _refuse_reordered(first: Any, second: Any) -> None:
-    """Rows pair by position, where pandas would pair them by label. A default index carries no labels."""
-    if first is None or second is None or "RangeIndex" in (type(first).__name__, type(second).__name__):
+    """Rows pair by position, where pandas would pair them by label. A default index may not be meant as labels."""
+    if first is None or second is None or first.equals(second):
         return
-    if not first.equals(second) and first.is_unique and second.is_unique and first.isin(second).all():
-        raise ValueError("X and Y have the same index in different orders; give Y.loc[X.index], or plain arrays")
+    if first.is_unique and second.is_unique and first.isin(second).all():
+        problem = "X and Y have the same index in different orders; give Y.loc[X.index], or plain arrays"
+        if "RangeIndex" not in (type(first).__name__, type(second).__name__):
+            raise ValueError(problem)
+        warnings.warn(f"{problem}. The rows were paired by position", stacklevel=2)
 
 
 def prepare(X: Any, Y: Any, y_var: Any = None, output_names: tuple[str, ...] | None = None) -> Data:

@@ -103,8 +103,10 @@ class GP(Prior, Fittable):
 
 @cache
 def _option_names() -> tuple[list[str], list[str]]:
-    of_fit = [name for name in inspect.signature(GP.fit).parameters if name not in ("self", "X", "Y")]
-    return [entry.name for entry in fields(GP)], of_fit
+    of_prior = [entry.name for entry in fields(GP)]
+    return of_prior, [
+        name for name in inspect.signature(GP.fit).parameters if name not in ("self", "X", "Y", *of_prior)
+    ]
 
 
 def split_options(options: dict[str, Any]) -> tuple[GP, dict[str, Any]]:

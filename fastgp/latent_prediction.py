@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, blocks
+from fastgp.arrays import Array, blocks, require_probability
 from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
 from fastgp.linalg.memory import require_memory
@@ -70,8 +70,7 @@ class LatentPrediction(Prediction):
         return values if known is None else np.where(np.isnan(known), values, known if certain is None else certain)
 
     def quantile(self, probability: float) -> Array:
-        if not 0 < probability < 1:
-            raise ValueError(f"probability is {probability}; expected a number between 0 and 1")
+        require_probability("probability", probability)
         return self._unless_known(self._gathered(lambda part, *latent: part.quantile(probability, *latent)))
 
     def _require_memory(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgp import tables
-from fastgp.arrays import Array
+from fastgp.arrays import Array, require_probability
 from fastgp.linalg.memory import require_memory
 
 
@@ -43,12 +43,12 @@ class Prediction:
 
     def quantile(self, probability: float) -> Array:
         """The value that a new observation stays below with this probability."""
+        require_probability("probability", probability)
         return self.mean + NormalDist().inv_cdf(probability) * self.std
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """(low, high), which holds a new observation with probability `level`."""
-        if not 0 < level < 1:
-            raise ValueError(f"level is {level}; expected a probability between 0 and 1, such as 0.95")
+        require_probability("level", level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     @cached_property

@@ -21,6 +21,7 @@ WILD = 4.0  # standard deviations
 DWARFING = 1e4  # a ratio of variances
 FINENESS = 0.35  # how far a length scale starts, in logarithms, from the spread of the rows towards their spacing
 NOISE_FLOOR = 1e-8  # of an output's variance; below it the likelihood is mostly rounding error
+EQUAL_BY_CHANCE = 3  # so few equal values do not show that an output is constant; their size stands in for its spread
 PARAMETER_BYTES = 1000  # most of them for the history that L-BFGS keeps
 
 
@@ -127,7 +128,8 @@ class Scales:
         variance = spread.y_variance
         if fixed_mean is not None and np.shape(fixed_mean) in ((), (data.m,)):
             variance = variance + (spread.y_mean - fixed_mean) ** 2
-        fallback = np.where(spread.y_mean == 0, 1.0, spread.y_mean**2) * NOISE_FLOOR
+        is_constant = data.observed.sum(axis=1) > EQUAL_BY_CHANCE
+        fallback = np.where(spread.y_mean == 0, 1.0, spread.y_mean**2) * np.where(is_constant, NOISE_FLOOR, 1.0)
         return Scales(spread, tuple(range(data.m)), np.where(variance > 0, variance, fallback))
 
     @property

@@ -155,7 +155,7 @@ def test_a_constant_is_predicted(route, rng, value):
 def test_one_row_is_predicted(route):
     row = [[1.0, 3.0, 20.0][: route.m]]
     assert_finite(found := route.fit([[0.5, 2.0]], row).predict([[9.0, 9.0]]))
-    assert_close(found.mean, row, 1e-7)
+    assert_close(found.median, row, 1e-7)
 
 
 @on_routes(is_regression)
@@ -613,6 +613,11 @@ class TestFrames:
     def test_reordered_rows_are_refused(self, table):
         with pytest.raises(ValueError, match="same index in different orders"):
             fastgp.fit(table[["a"]], table["y"].iloc[::-1])
+
+    def test_rows_reordered_against_a_default_index_draw_a_warning(self, table):
+        table = table.reset_index(drop=True)
+        with pytest.warns(UserWarning, match="different orders.*paired by position"):
+            fastgp.fit(table.sort_values("a")[["a"]], table["y"])
 
     def test_results_about_the_training_rows_keep_their_index(self, table):
         posterior = fastgp.fit(table[["a"]], table["y"])

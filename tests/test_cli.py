@@ -507,3 +507,19 @@ def test_a_mistake_in_the_arguments_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["predict", "model", "new.csv", "-o", "out.csv", "--interval", "95"])
     assert capsys.readouterr().err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--warp log -o model", "t.csv, row 4, column 'y': the value is -1; expected positive"),
+        ("--likelihood poisson -o model", "t.csv, row 4, column 'y': the value is -1; expected counts"),
+        ("-o notes.txt", "notes.txt exists and is not a saved model"),
+        ("-o -", "not written to standard output"),
+    ],
+)
+def test_fit_names_the_cause_and_replaces_nothing(run, words, message):
+    write("t.csv", "x,y\n1,2\n2,\n3,-1\n4,5\n")
+    write("notes.txt", "keep me")
+    assert message in run(f"fit t.csv --outputs y {words}", status=1)
+    assert Path("notes.txt").read_text() == "keep me"

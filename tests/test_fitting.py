@@ -361,3 +361,9 @@ def test_few_values_widen_intervals_openly_and_move_no_mean(rng, monkeypatch):
         ours, plain = post.predict(X / 2), fastgp.fit(X, Y, **options).predict(X / 2)
         assert ours.mean == pytest.approx(plain.mean, rel=1e-7)
         assert (ours.std > plain.std).all() == ("for so few values" in str(post)) == ("warp" not in options)
+
+
+def test_one_observed_value_does_not_make_an_output_certain():
+    x = np.linspace(0, 6, 40)
+    filled = fastgp.fit(x, np.column_stack([np.sin(x), [3.0, *[np.nan] * 39]])).impute()
+    assert filled.mean[-1, 1] == pytest.approx(3) and filled.std[-1, 1] > 0.3

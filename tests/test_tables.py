@@ -239,3 +239,30 @@ def test_numbers_and_dates_left_as_text_draw_a_warning(form):
     with pytest.warns(UserWarning, match="column 'x' holds numbers or dates as text"):
         fastgp.fit({"x": ["?", *map(form.format, range(1, 30))]}, np.arange(30.0))
     fastgp.fit({"x": [form.format(row % 12 + 1) for row in range(30)]}, np.arange(30.0))
+
+
+@pytest.mark.parametrize("cells", [[f"2024-01-{day:02d}" for day in range(1, 21)], ["?", *map(str, range(19))]])
+def test_repeated_measurements_as_text_are_noticed_unless_declared_to_be_categories(cells):
+    with pytest.warns(UserWarning, match="holds numbers or dates as text"):
+        fastgp.fit({"x": cells * 4}, np.arange(80.0))
+    with pytest.raises(ValueError, match=r"column 'y' of Y holds numbers or dates as text, and has '(\?|2024)"):
+        fastgp.fit(np.arange(80.0), {"y": cells * 4})
+    declared = pytest.importorskip("pandas").Series(cells * 4, dtype="category", name="x")
+    assert len(fastgp.fit(declared, np.arange(80.0)).data.columns[0].categories) == 20
+
+
+def test_categories_that_can_only_be_slips_are_not_taken_silently():
+    posterior = fastgp.fit({"c": ["a", "b"] * 5}, [1.0, 3.0] * 5)
+    with pytest.warns(UserWarning, match="'B ' in column 'c', .* training had 'b'"):
+        posterior.mean({"c": ["B "]})
+    with pytest.raises(TypeError, match="number values in column 'c'; expected text"):
+        posterior.mean({"c": [0, 1]})
+
+
+def test_one_date_is_a_row_and_a_series_is_not():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"day": pandas.date_range("2024-01-01", periods=9), "x": np.arange(9.0) % 4})
+    by_day = fastgp.fit(frame["day"], frame["x"])
+    np.testing.assert_array_equal(by_day.mean(frame["day"][3]), by_day.mean(frame[3:4]))
+    with pytest.raises(ValueError, match="X is a series, which is one column"):
+        fastgp.fit(frame, np.arange(9.0)).mean(frame.iloc[0])

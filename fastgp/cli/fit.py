@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from fastgp.cli.console import note, reason, report
 from fastgp.cli.scores import Scores
@@ -13,12 +14,15 @@ from fastgp.cli.training import read_training
 from fastgp.cli.writing import check_destination
 from fastgp.gp import fit
 from fastgp.posterior import Posterior
+from fastgp.saving import DOCUMENT
 
 
 def run(given: Namespace) -> int:
     check_destination(given.out, given.table, is_folder=given.by is not None)
     if given.out.suffix.lower() in (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx"):
         raise ValueError(f"-o {given.out} is named as a table, but fit writes a model; use a name like model.fastgp")
+    if given.out.is_file() and given.out.stat().st_size and not _begins_as_a_model(given.out):
+        raise ValueError(f"-o {given.out} exists and is not a saved model; choose another name, or delete it")
     training = read_training(given, given.by)
     with _workers(given):
         if given.by is not None:
@@ -30,6 +34,12 @@ def run(given: Namespace) -> int:
         if not given.no_summary:
             _summarise(posterior, Scores(training.roles), given.json)
     return 0
+
+
+def _begins_as_a_model(path: Path) -> bool:
+    """A zip names its first member in its first bytes, so a truncated model may be replaced too."""
+    with path.open("rb") as file:
+        return DOCUMENT.encode() in file.read(64)
 
 
 def _summarise(posterior: Posterior, scores: Scores, as_json: bool) -> None:

@@ -29,6 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            warnings.filterwarnings("ignore", ".* numbers or dates as text")  # here only --categorical leaves them so
             status = _run(given)
             sys.stdout.flush()
             return status

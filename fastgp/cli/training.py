@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgp import kernels
-from fastgp.arrays import Mask
+from fastgp import kernels, likelihoods
+from fastgp.arrays import Array, Mask
 from fastgp.cli import cells
 from fastgp.cli.arguments import KERNELS
 from fastgp.cli.console import note
@@ -39,10 +39,20 @@ class Training:
         for name, values in Y.items():
             if cells.is_missing(values).all():
                 raise ValueError(f"the output {name!r} has no value in any row that has every input")
+            if self.roles.outputs[name] == "number":
+                self._refuse_impossible(rows, name, values)
         for name, variance, values in zip(self.variances, known, Y.values(), strict=False):
             for row in np.flatnonzero(~(variance >= 0) & ~cells.is_missing(values))[:1]:
                 raise rows.error(int(row), name, f"the variance is {variance[row]}; expected 0 or more")
         return used, (X, Y, np.column_stack(known) if known else None)
+
+    def _refuse_impossible(self, rows: Rows, name: str, values: Array) -> None:
+        """`fit` would too, but could not name the row of the file."""
+        wrong, expected = likelihoods.NAMED[self.options.get("likelihood", "gaussian")].impossible(values)
+        if "warp" in self.options:
+            wrong, expected = values <= 0, "positive values, under --warp"
+        for row in np.flatnonzero(wrong & ~np.isnan(values))[:1]:
+            raise rows.error(int(row), name, f"the value is {values[row]:g}; expected {expected}")
 
     def whole(self) -> tuple[Mask, tuple[Any, ...]]:
         used, dataset = self.dataset(self.rows)
@@ -122,7 +132,7 @@ def _options(given: Namespace) -> dict[str, Any]:
     options["noise"] = "full" if given.full_noise else None
     options["max_memory"] = given.max_memory and given.max_memory * 1e9
     options = {name: value for name, value in options.items() if value is not None}
-    split_options(options)  # refuses a mistake before any data is read
+    split_options(options)  # a mistake that every group would share is raised once
     return options
 
 

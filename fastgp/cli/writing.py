@@ -26,6 +26,8 @@ NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
 
 def check_destination(out: Path, *inputs: Path, is_folder: bool = False) -> None:
     """Before any work, so that none is wasted."""
+    if str(out) == "-":
+        raise ValueError("-o takes the name of a file; results are not written to standard output")
     for path in filter(Path.exists, inputs):
         if out.exists() and (out.samefile(path) or path.is_dir() and _is_model_in(path, out)):
             raise ValueError(f"-o {out} would overwrite the input {path}; choose another name")

@@ -50,7 +50,10 @@ class Kernel(Component):
         return Sum.of(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: Kernel) -> Kernel:
-        return Product.of(self, other) if isinstance(other, Kernel) else NotImplemented
+        return Product.of(self, other) if isinstance(other, Kernel) else self.__rmul__(other)
+
+    def __rmul__(self, other: Any) -> Kernel:
+        raise TypeError(f"a kernel cannot be multiplied by {other!r}; give its size as variance=, as in SE(variance=2)")
 
     def __call__(self, X: Any, Z: Any = None) -> Array:
         """The matrix k(X, Z). Over several outputs it is stacked output by output."""

@@ -41,7 +41,14 @@ def implied(Y: Any) -> Likelihood | None:
     fields = tables.read("Y", Y, text=True)
     if fields is None and not _holds_labels(Y):
         return None
-    are_labels = [field.kind in ("boolean", "category") for field in fields or read("Y", Y)]
+    fields = fields or read("Y", Y)
+    for j in np.flatnonzero(list(map(tables.is_unparsed, fields)))[:1]:
+        odd = min(map(str, fields[j].present()), key=lambda text: sum(map(str.isdigit, text)))
+        raise ValueError(
+            f"{_where('Y', fields, int(j))} holds numbers or dates as text, and has {odd!r}; convert it, with NaN for "
+            "a missing value, or give likelihood='categorical' if these are classes"
+        )
+    are_labels = [field.kind in ("boolean", "category") for field in fields]
     if not any(are_labels):
         return None
     if all(are_labels):
@@ -91,7 +98,8 @@ def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
         raise ValueError(f"{where} has {found}; at least two classes are needed")
     if len(classes) > 2 and isinstance(likelihood, Bernoulli):
         raise ValueError(
-            f"{where} has {len(classes)} classes ({tables.listed(classes, 5)}) but the Bernoulli likelihood takes two; "
+            f"{where} has {len(classes)} classes ({tables.listed(classes, 5)}) but a Bernoulli likelihood, "
+            "which labels beside other outputs also get, takes two; "
             "fit that column by itself with likelihood='categorical'"
         )
     if len(classes) > MOST_CLASSES:

@@ -20,7 +20,7 @@ def describe_bytes(count: float) -> str:
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if count >= size:
             return f"{count / size:,.1f} {unit}"
-    return f"{count / 1e3:.1f} kB"
+    return f"{count / 1e3:.1f} kB" if count >= 1e3 else f"{count:g} bytes"
 
 
 def require_memory(needed: float, work: str, budget: float = float("inf"), advice: str = "") -> None:

@@ -1,6 +1,6 @@
 """Tables at the door: data frames, mappings of columns and record arrays become arrays of numbers."""
 
-from fastgp.tables.encoding import KINDS, Column, as_numbers, describe_columns, encode, wide
+from fastgp.tables.encoding import KINDS, Column, as_numbers, describe_columns, encode, is_unparsed, wide
 from fastgp.tables.frames import LIBRARIES, index_of, is_table, labels_of, library_of, listed, names_of, to_frame
 from fastgp.tables.reading import EPOCH, Field, nulls, read
 
@@ -15,6 +15,7 @@ __all__ = [
     "encode",
     "index_of",
     "is_table",
+    "is_unparsed",
     "labels_of",
     "library_of",
     "listed",

@@ -16,6 +16,8 @@ from fastgp.tables.reading import Field, read
 
 KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
 UNPARSED = re.compile(r" *[-+]?\.?\d[-+\d.,/: eETZ]*")
+GAP = re.compile(r"\W*(n/?a|nan|null|missing)?\W*", re.IGNORECASE)
+FEW_LEVELS = 12  # so many numbers as text may well be doses or months
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,23 @@ def _categories(field: Field) -> tuple[str, ...]:
     if not (field.is_text or _has_long_codes(field)):
         return ()
     found = sorted(set(map(str, set(field.present()))))
-    if field.is_text and sum(map(bool, map(UNPARSED.fullmatch, found))) > max(10, len(field.values) / 2):
+    if is_unparsed(field):
         warnings.warn(
             f"column {field.name!r} holds numbers or dates as text, such as {found[len(found) // 2]!r}, so each is a "
-            "category unlike all others; convert the column, or leave it out",
+            "category unlike all others; convert the column, leave it out, or give it a categorical type",
             stacklevel=2,
         )
     return tuple(found)
+
+
+def is_unparsed(field: Field) -> bool:
+    """Whether its text looks like measurements: many decimals or dates, or whole numbers with gaps or few repeats."""
+    if not field.is_text or field.is_declared:
+        return False
+    found = set(map(str, set(field.present())))
+    alike = list(filter(UNPARSED.fullmatch, found))
+    measured = len(alike) if any(map(GAP.fullmatch, found)) else len(alike) - sum(map(str.isdigit, alike))
+    return measured > FEW_LEVELS or len(alike) > max(FEW_LEVELS, len(field.values) / 2)
 
 
 def _has_long_codes(field: Field) -> bool:
@@ -59,18 +71,35 @@ def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) ->
     """The fields as (n, d) numbers, and the columns with any new categories added. Missing values are NaN."""
     points, grown = np.empty((len(columns), len(fields[0].values))), list(columns)
     for position, (field, column) in enumerate(zip(fields, columns, strict=True)):
-        # 7 can be matched with "7", but 7.0 would pass for a new category.
-        if column.categories and field.values.dtype.kind != "f":
+        if _can_match(field, column):
             codes = {category: code for code, category in enumerate(column.categories)}
             present = field.present()
             found = {value: codes.setdefault(str(value), len(codes)) for value in dict.fromkeys(present)}
             points[position] = np.nan
             points[position, ~field.missing] = np.fromiter(map(found.get, present), np.intp, len(present))
             grown[position] = replace(column, categories=tuple(codes))
+            _warn_of_lookalikes(argument, column, grown[position].categories[len(column.categories) :])
         else:
             _require_kind(argument, field, column, position)
             points[position] = field.numbers()
     return np.ascontiguousarray(points.T), tuple(grown)
+
+
+def _can_match(field: Field, column: Column) -> bool:
+    """7 can be matched with "7". But 7.0 would pass for a new category, and so would 7 among words."""
+    if not column.categories or field.values.dtype.kind == "f":
+        return False
+    return field.kind != "number" or any(map(UNPARSED.fullmatch, column.categories))
+
+
+def _warn_of_lookalikes(argument: str, column: Column, new: Sequence[str]) -> None:
+    known = {category.strip().casefold(): category for category in column.categories} if new else {}
+    for category in [category for category in new if category.strip().casefold() in known][:1]:
+        warnings.warn(
+            f"{argument} has {category!r} in column {column.name!r}, which counts as a new category, "
+            f"though training had {known[category.strip().casefold()]!r}",
+            stacklevel=2,
+        )
 
 
 def _require_kind(argument: str, field: Field, column: Column, position: int) -> None:

@@ -23,6 +23,7 @@ class Field(NamedTuple):
     values: np.ndarray
     kind: str  # one of `encoding.KINDS`, or "boolean"
     missing: Mask
+    is_declared: bool = False  # whether its type is a categorical one, so that its text is no accident
 
     def numbers(self) -> Array:
         if self.values.dtype.kind in "mM":
@@ -49,7 +50,7 @@ def _from_series(argument: str, name: str | None, series: Any) -> Field:
     if dtype.is_nested():
         raise TypeError(f"{argument} has {dtype} in column {name!r}; expected one value in each cell")
     if dtype in (nw.Categorical, nw.Enum):
-        return Field(name, series.to_numpy(), "category", missing)
+        return Field(name, series.to_numpy(), "category", missing, is_declared=True)
     found = _from_array(argument, name, series.to_numpy(), missing)
     return found._replace(kind="zoned datetime") if getattr(dtype, "time_zone", None) else found
 
@@ -123,6 +124,11 @@ def read(argument: str, value: Any, wanted: Sequence[str] | None = None, text: b
     is_series = native is not None and not hasattr(native, "collect_schema")
     if is_series and as_name(labels[0]) is None:
         return [_from_series(argument, None, native)]
+    if is_series and len(wanted or ()) > 1:
+        raise ValueError(
+            f"{argument} is a series, which is one column; expected a table of {listed(wanted or ())}, "
+            "such as frame.iloc[[row]] for one row"
+        )
     by_name = {str(label): label for label in labels}
     if len(by_name) < len(labels) or not labels:
         raise ValueError(f"{argument} has the columns {listed(labels)}; expected one or more, with distinct names")
@@ -173,7 +179,7 @@ def _equally_long(argument: str, fields: list[Field]) -> list[Field]:
 
 def _read_unnamed(argument: str, value: Any, text: bool) -> list[Field] | None:
     try:
-        array = np.asanyarray(value)
+        array = np.asanyarray([value] if isinstance(value, dt.date | np.datetime64) else value)
     except ValueError:
         return None  # ragged, which `as_floats` explains
     if text and array.dtype.kind == "U":
