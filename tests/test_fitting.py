@@ -34,9 +34,9 @@ def test_objective_gradient_and_directions_match_differences(name, objective, rn
     point, step = search.at(search.start), 1e-6 * rng.normal(size=len(search.start))
     above, below = search.at(point.u + step), search.at(point.u - step)
     assert_close(1e6 * point.gradient() @ step, 5e5 * (above.value - below.value), 1e-5)
-    assert_close(
-        1e6 * search.coordinates.directions(point.u, point.theta) @ step, 5e5 * (above.theta - below.theta), 1e-6
-    )
+    directions, some = search.coordinates.directions(point.u, point.theta), np.arange(1, len(step), 2)
+    assert_close(1e6 * directions @ step, 5e5 * (above.theta - below.theta), 1e-6)
+    assert_close(search.coordinates.directions(point.u, point.theta, some), directions[:, some], 1e-14)
 
 
 def test_reaches_the_optimum_that_scipy_finds_on_the_naive_likelihood(wave):
@@ -232,6 +232,14 @@ class TestFeatureSelection:
         assert "length scales pooled" in str(pooled) and "pooled" not in str(free)
         assert np.std(pooled.mean(X[n:]) - y[n:]) < 0.92 * np.std(free.mean(X[n:]) - y[n:])
         assert_close(fastgp.fit(X[:n] * units, y[:n]).mean(X[n:] * units), pooled.mean(X[n:]), 1e-6)
+
+    def test_columns_are_pruned_without_a_whole_curvature_too(self, rng, monkeypatch):
+        X = rng.normal(size=(400, 200))
+        y = np.sin(X[:, 3]) + X[:, 70] + 0.3 * rng.normal(size=400)
+        monkeypatch.setattr(optimise, "MOST_PARAMETERS", 100)
+        monkeypatch.setattr("fastgp.fitting.objective.MOST_JACOBIAN", 15_000)
+        posterior = fastgp.fit(X[:80], y[:80])
+        assert posterior.selected_inputs().tolist() == [3, 70] and np.std(posterior.mean(X[80:]) - y[80:]) < 0.36
 
     def test_the_pooled_prior_is_the_hierarchical_one(self, rng):
         search = pooling.pooling(

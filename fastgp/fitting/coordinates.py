@@ -232,14 +232,17 @@ class Coordinates:
             pulled[block.where] = block.pull(u, gradient)
         return pulled
 
-    def directions(self, u: Array, theta: Array) -> Array:
-        """∂θ/∂u, (slots, size)."""
-        jacobian = np.zeros((len(theta), self.size))
-        jacobian[self.slots, self.positions] = np.where(self.is_log, theta[self.slots], self.unit)
+    def directions(self, u: Array, theta: Array, chosen: Indices | slice = slice(None)) -> Array:
+        """∂θ/∂u, (slots, chosen coordinates). Those are in rising order."""
+        slots, positions = self.slots[chosen], self.positions[chosen]
+        jacobian = np.zeros((len(theta), len(slots)))
+        jacobian[slots, self.positions[: len(slots)]] = np.where(self.is_log, theta[self.slots], self.unit)[chosen]
         if mean := self.mean:
             jacobian[mean.slots] = np.tensordot(mean.T, jacobian[mean.slots], 1)
         for block in self.blocks:
-            jacobian[block.slots, block.where] = block.jacobian(u)
+            first, end = positions.searchsorted([block.where.start, block.where.stop])
+            if end > first:
+                jacobian[block.slots, first:end] = block.jacobian(u).take(positions[first:end] - block.where.start, 1)
         return self.layout.push(theta, jacobian)
 
     def bend(self, u: Array, gradient: Array) -> Array:

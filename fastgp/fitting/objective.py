@@ -13,6 +13,8 @@ from fastgp.fitting.coordinates import Coordinates
 from fastgp.progress import Progress
 from fastgp.solvers.protocol import Evaluation
 
+MOST_JACOBIAN = 1.2e7  # doubles of ∂θ/∂u at a time
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -77,7 +79,7 @@ class Point:
     def curvature(self) -> Array:
         if self._curvature is None:
             coordinates, free = self.objective.coordinates, self.objective.free
-            self._curvature = self.evaluation.curvature(coordinates.directions(self.u, self.theta)[:, free])
+            self._curvature = self.evaluation.curvature(coordinates.directions(self.u, self.theta, free))
             self.information = self._curvature.diagonal().copy()
             if coordinates.blocks or coordinates.loadings:
                 self._curvature += coordinates.bend(self.u, self._gradient_in_theta())[free][:, free]
@@ -86,12 +88,21 @@ class Point:
                 self._curvature -= np.outer(coordinates.shared[free], coordinates.shared[free])
         return self._curvature
 
+    def measure(self, chosen: Indices) -> None:
+        """Find `information` for some coordinates without the whole curvature. The others count as determined."""
+        coordinates, information = self.objective.coordinates, np.full(len(self.u), np.inf)
+        for block in np.array_split(chosen, math.ceil(len(chosen) * len(self.theta) / MOST_JACOBIAN)):
+            information[block] = self.evaluation.curvature(coordinates.directions(self.u, self.theta, block)).diagonal()
+        self.information = information[self.objective.free]
+
     def freedom(self) -> float:
         """The effective number of parameters: each counts by the share of its curvature that is not the prior's."""
-        if self._curvature is None:
+        if self.information is None:
             return float(len(self.u))
         free, shared = self.objective.free, self.objective.coordinates.shared
-        bend = self._curvature.diagonal() if shared is None else self._curvature.diagonal() + shared[free] ** 2
+        bend = self.information + self._prior_bend[free]
+        if self._curvature is not None and shared is None:
+            bend = self._curvature.diagonal()
         return float(np.sum(1 - self._prior_bend[free] / np.maximum(bend, 1e-300))) + (shared is not None)
 
 

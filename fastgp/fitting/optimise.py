@@ -9,11 +9,10 @@ import numpy as np
 
 from fastgp.arrays import Array
 from fastgp.fitting import quasi_newton, trust_region
-from fastgp.fitting.objective import Objective, Outcome, Point
+from fastgp.fitting.objective import MOST_JACOBIAN, Objective, Outcome, Point
 from fastgp.solvers.protocol import Evaluator
 
-# Past these the curvature, or the Jacobian that it is built from, costs more than the steps that it saves.
-MOST_PARAMETERS, MOST_JACOBIAN = 1500, 1.2e7
+MOST_PARAMETERS = 1500  # past this, or a Jacobian in one piece, the curvature costs more than the steps that it saves
 INNER_STEPS = 8
 MOST_EM_STEPS = 100
 EM_GAIN = 0.01  # nats per parameter: far less than the half that sampling noise in the data moves each by

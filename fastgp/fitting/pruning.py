@@ -44,7 +44,11 @@ def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:
     point = outcome.point
     coordinates = point.objective.coordinates
     lengths = coordinates.with_role("length")
-    if len(lengths) < MANY_COLUMNS or point.information is None or not coordinates.precision[lengths].all():
+    if len(lengths) < MANY_COLUMNS or not coordinates.precision[lengths].all():
+        return outcome
+    if point.information is None and point.evaluation.has_curvature:
+        point.measure(lengths)
+    if point.information is None or coordinates.shared is not None:
         return outcome
     shares = point.information[lengths] / (point.information[lengths] + coordinates.precision[lengths])
     if shares.sum() < CROWDED * count:

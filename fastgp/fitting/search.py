@@ -207,7 +207,7 @@ class Search(Generic[AnyPrior]):
         return self.descend_from(min(ends, key=lambda end: end[0])[1], tolerance)
 
     def fitted(self, outcome: Outcome) -> Fitted[AnyPrior]:
-        if not self.prior.is_latent and self.plan is not None and self.coordinates.shared is None:
+        if not self.prior.is_latent and self.plan is not None:
             outcome = pruned(outcome, self.data.count, self.tolerance)
         point, count = outcome.point, self.options.progress.count
         prior = self.prior.with_learned(self.model.layout.unpack(point.theta))
