@@ -85,7 +85,8 @@ class Prior(Component):
 
     def scales(self, data: Data) -> Scales:
         data = self.likelihood.latent_guesses(data) if self.is_latent else data
-        return Scales.of(data, self.mean if self.is_fixed("mean") else None)
+        scales = Scales.of(data, self.mean if self.is_fixed("mean") else None)
+        return scales.but(has_noise=False) if self.is_latent else scales
 
     def guess(self, scales: Scales) -> Guesses:
         """How to search for each parameter."""

@@ -17,6 +17,7 @@ from fastgp.data import Data
 from fastgp.linalg.memory import require_memory
 
 SIGNAL_SHARE, NOISE_SHARE = 1.0, 0.1  # of an output's variance, at the start
+OWN_SHARE, MANY_OUTPUTS_SHARE = 0.1, 25.0  # the same, for what no other output shares; the latter is over m²
 WILD = 4.0  # standard deviations
 DWARFING = 1e4  # a ratio of variances
 FINENESS = 0.35  # how far a length scale starts, in logarithms, from the spread of the rows towards their spacing
@@ -43,6 +44,7 @@ class Guess:
     origin: Any = 0.0
     held: Any = False  # where the data cannot determine the value, which then stays at its start
     role: str = ""  # "length", "signal", "noise", "period" or "ratio", for starts to aim at
+    awake: float | None = None  # for a parameter that starts dormant, the u to try once the others have settled
 
     def kept(self) -> Guess:
         return replace(self, held=True)
@@ -120,6 +122,7 @@ class Scales:
     rank: int = 0  # among the terms of a sum
     # Who sets the overall size: this component, in Y's units or as a pure ratio, or another one.
     size: Literal["output", "ratio", "held"] = "output"
+    has_noise: bool = True  # of the Gaussian kind, which a kernel of short length scales can imitate
 
     @staticmethod
     def of(data: Data, fixed_mean: Any = None) -> Scales:
@@ -199,6 +202,13 @@ class Scales:
     def variances(self, share: float, shared: bool) -> Guess:
         unit = float(np.mean(self.y_variance)) if shared else self.y_variance
         return Guess(share * self.share * unit, unit, centre=np.log(share), width=3.0, limits=(-18, 14), role="signal")
+
+    def own_variances(self, shared: bool) -> Guess:
+        """κ of W Wᵀ + diag(κ). Many would together bend the kernel to fit their noise, so they start dormant."""
+        share = MANY_OUTPUTS_SHARE / self.m**2
+        if share >= OWN_SHARE or not self.has_noise:
+            return self.variances(OWN_SHARE, shared)
+        return replace(self.variances(share, shared), awake=np.log(OWN_SHARE))
 
     def _correlation(self) -> Array:
         return self.spread.y_correlation[np.ix_(self.outputs, self.outputs)]

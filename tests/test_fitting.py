@@ -9,6 +9,7 @@ from scipy import optimize, stats
 import fastgp
 from fastgp import GP, Fixed, Parameter, means, naive, priors, solvers
 from fastgp import kernels as k
+from fastgp.benchmark import simulate
 from fastgp.data import prepare
 from fastgp.fitting import optimise, pooling
 from fastgp.fitting.search import Options, Search
@@ -339,6 +340,17 @@ class TestSeveralOutputs:
         F = np.sin(X * [1, 2]) @ rng.normal(size=(2, 40))
         posterior = fastgp.fit(X[::2], F[::2] + 0.05 * rng.normal(size=(15, 40)))
         assert np.std(posterior.mean(X[1::2]) - F[1::2]) < 0.04
+
+    def test_a_low_rank_icm_of_many_outputs_does_not_collapse(self):
+        X, Y = simulate(130, 2, 160)
+        posterior = fastgp.fit(X[:30], Y[:30], kernel=k.ICM(rank=4))
+        assert np.std(posterior.mean(X[30:]) - Y[30:]) < 0.5 * np.std(Y)
+
+    def test_a_low_rank_icm_of_many_outputs_finds_what_each_has_alone(self, rng):
+        X, Y = simulate(150, 2, 140)
+        own = np.cos(X @ rng.normal(size=(2, 200)) + rng.uniform(0, 7, 200)) @ rng.normal(size=(200, 140)) / 8
+        posterior = fastgp.fit(X[:50], (Y + own)[:50], kernel=k.ICM(rank=4))
+        assert np.median(posterior.gp.kernel.kappa) > 0.2 * own.var()
 
     def test_outputs_at_different_inputs(self, rng):
         x, names = rng.uniform(0, 10, 130), np.repeat(["dense", "sparse"], [120, 10])

@@ -14,7 +14,7 @@ from fastgp.fitting.coordinates import Coordinates
 from fastgp.fitting.objective import Point
 from fastgp.linalg import sqdist
 from fastgp.linalg.memory import require_memory
-from fastgp.scales import Spread
+from fastgp.scales import Guesses, Spread
 
 PROBED_ROWS, MOST_CANDIDATE_NEIGHBOURS = 250, 20_000
 MOST_PROBED_VALUES = 1_000_000
@@ -109,6 +109,15 @@ def rescues(point: Point, noise: Array, start: Array, spread: Spread) -> Iterato
     if len(lengths) == data.d > 1 and (by_column := _along_columns(alpha, data)).max() > enough:
         culprit = lengths[[by_column.argmax()]]
         yield shortened(culprit, min(math.log(30 / data.n / math.sqrt(data.d)) - float(start[culprit[0]]), -1.0))
+
+
+def awakened(point: Point, guesses: Guesses) -> Array | None:
+    """This optimum with dormant parameters switched on, since on their plateau no slope shows what they might gain."""
+    coordinates, u = point.objective.coordinates, point.u.copy()
+    for path, where in coordinates.spans.items():
+        if (awake := guesses[path].awake) is not None and np.median(u[where]) < awake - 1:
+            u[where] = np.maximum(u[where], awake)
+    return None if np.array_equal(u, point.u) else coordinates.clipped(u)
 
 
 def revival(point: Point, spread: Spread) -> Array | None:

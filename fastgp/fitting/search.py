@@ -16,7 +16,7 @@ from fastgp.fitting.coordinates import Coordinates, WhitenedMean
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.pruning import luck, pruned
-from fastgp.fitting.restarts import DISTRIBUTIONS, drawn_starts, rescues, revival
+from fastgp.fitting.restarts import DISTRIBUTIONS, awakened, drawn_starts, rescues, revival
 from fastgp.parallel import spread, worker_count
 from fastgp.parameters import Parameter
 from fastgp.prior import AnyPrior
@@ -177,6 +177,8 @@ class Search(Generic[AnyPrior]):
         best = self.descend_from(self.start, tolerance) or self.descend_from(self.start_from_data, tolerance)
         if best is None:
             raise ValueError(f"the likelihood is not finite at the starting parameters of {self.prior!r}")
+        if (woken := awakened(best.point, self.guesses)) is not None:
+            best = better(best, self.descend_from(woken, tolerance, best.point.value))
         noise = best.point.theta[self.model.noise].diagonal()
         for u in rescues(best.point, noise, self.start_from_data, self.scales.spread):
             if u is not self.start:

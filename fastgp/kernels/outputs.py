@@ -102,7 +102,7 @@ class ICM(OutputKernel):
         if self.rank is None:
             own = {"B": scales.output_covariance()}
         else:
-            own = {"W": scales.loadings(self.rank), "kappa": scales.variances(0.1, isinstance(self.kappa, float))}
+            own = {"W": scales.loadings(self.rank), "kappa": scales.own_variances(isinstance(self.kappa, float))}
         inner = scales.but(size="held", share=1.0)
         if all(map(self.is_fixed, own)):
             trace = np.trace(self.B) if self.rank is None else np.sum(self.W**2) + np.mean(self.kappa) * scales.m
