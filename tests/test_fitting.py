@@ -239,6 +239,7 @@ class TestFeatureSelection:
         y = np.sin(X[:, 3]) + X[:, 70] + 0.3 * rng.normal(size=400)
         monkeypatch.setattr(optimise, "MOST_PARAMETERS", 100)
         monkeypatch.setattr("fastgp.fitting.objective.MOST_JACOBIAN", 15_000)
+        monkeypatch.setattr("fastgp.fitting.pruning.MEASURED", 80)
         posterior = fastgp.fit(X[:80], y[:80])
         assert posterior.selected_inputs().tolist() == [3, 70] and np.std(posterior.mean(X[80:]) - y[80:]) < 0.36
 

@@ -88,12 +88,11 @@ class Point:
                 self._curvature -= np.outer(coordinates.shared[free], coordinates.shared[free])
         return self._curvature
 
-    def measure(self, chosen: Indices) -> None:
-        """Find `information` for some coordinates without the whole curvature. The others count as determined."""
-        coordinates, information = self.objective.coordinates, np.full(len(self.u), np.inf)
-        for block in np.array_split(chosen, math.ceil(len(chosen) * len(self.theta) / MOST_JACOBIAN)):
-            information[block] = self.evaluation.curvature(coordinates.directions(self.u, self.theta, block)).diagonal()
-        self.information = information[self.objective.free]
+    def information_of(self, chosen: Indices) -> Array:
+        """A part of `information`, without the whole curvature."""
+        parts = np.array_split(chosen, math.ceil(len(chosen) * len(self.theta) / MOST_JACOBIAN))
+        directions = (self.objective.coordinates.directions(self.u, self.theta, part) for part in parts)
+        return np.concatenate([self.evaluation.curvature(some).diagonal() for some in directions])
 
     def freedom(self) -> float:
         """The effective number of parameters: each counts by the share of its curvature that is not the prior's."""
