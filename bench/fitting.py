@@ -30,6 +30,9 @@ def _splits(name: str, rows: int, repeats: int) -> list[Split]:
     elif name == "sarcos_4449":
         X, Y = np.split(load(name).to_numpy(float), [-7], axis=1)
         held_out = np.arange(len(X)) % 5 == 4
+    elif name == "atp1d":
+        X, Y = np.split(load(name).to_numpy(float), [-6], axis=1)
+        X, Y, held_out = X[:, np.mean(np.median(X, axis=0) == X, axis=0) < 0.9], Y[:, 0], np.arange(len(X)) % 2 == 1
     else:
         frame = load(name)
         held_out = (frame.pop("split") == "test").to_numpy()
@@ -171,6 +174,12 @@ TABLES = [
             Case("pumadyn32nm, 1500 × 32", {"name": "pumadyn32nm", "rows": 1500}, TARGETS, limit=45),
         ],
         "The peers get standardised data and an ARD Matérn 5/2 kernel. Coverage is that of 95% intervals.",
+    ),
+    Table(
+        "Default fit, more columns than rows",
+        {"fastgp": contender(with_fastgp), "GPy": contender(with_gpy), "BoTorch": contender(with_botorch)},
+        [Case("atp1d, 100 rows, five splits", {"name": "atp1d", "rows": 100, "repeats": 5}, TARGETS, limit=120)],
+        "The first output, from those of the 411 inputs that are not nearly constant.",
     ),
     Table(
         "ICM fit",
