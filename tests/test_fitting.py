@@ -217,7 +217,9 @@ def test_progress_and_interruption(wave, capsys, monkeypatch):
 class TestFeatureSelection:
     @pytest.mark.parametrize("d", [50, 100])
     @pytest.mark.parametrize("seed", range(3))
-    def test_picks_five_active_columns(self, d, seed):
+    @pytest.mark.parametrize("most_parameters", [1500, 20])
+    def test_picks_five_active_columns(self, d, seed, most_parameters, monkeypatch):
+        monkeypatch.setattr(optimise, "MOST_PARAMETERS", most_parameters)
         rng = np.random.default_rng(seed)
         X, active = rng.uniform(size=(300, d)), np.sort(rng.choice(d, 5, replace=False))
         a, b, c, e, f = X[:, active].T
@@ -239,7 +241,7 @@ class TestFeatureSelection:
         y = np.sin(X[:, 3]) + X[:, 70] + 0.3 * rng.normal(size=400)
         monkeypatch.setattr(optimise, "MOST_PARAMETERS", 100)
         monkeypatch.setattr("fastgp.fitting.objective.MOST_JACOBIAN", 15_000)
-        monkeypatch.setattr("fastgp.fitting.pruning.MEASURED", 80)
+        monkeypatch.setattr("fastgp.fitting.objective.MEASURED", 80)
         posterior = fastgp.fit(X[:80], y[:80])
         assert posterior.selected_inputs().tolist() == [3, 70] and np.std(posterior.mean(X[80:]) - y[80:]) < 0.36
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
-from fastgp.fitting.coordinates import Coordinates
+from fastgp.arrays import Array, Indices, evenly_spaced
+from fastgp.fitting.coordinates import MANY_COLUMNS, Coordinates
 from fastgp.progress import Progress
 from fastgp.solvers.protocol import Evaluation
 
 MOST_JACOBIAN = 1.2e7  # doubles of ∂θ/∂u at a time
+MEASURED = 1000  # length scales, so that the cost stays linear in the columns
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Objective:
     progress: Progress | None = None  # counts the evaluations
     free: Indices | slice = field(default_factory=lambda: slice(None))  # the coordinates that move
     is_frugal: bool = False  # whether memory allows only one factorisation at a time
+    values: float = math.inf  # how many are observed, which bounds the rank of the curvature
 
     def at(self, u: Array) -> Point | None:
         """None where the evaluation fails, which an optimiser takes as a step too far."""
@@ -88,11 +90,24 @@ class Point:
                 self._curvature -= np.outer(coordinates.shared[free], coordinates.shared[free])
         return self._curvature
 
-    def information_of(self, chosen: Indices) -> Array:
-        """A part of `information`, without the whole curvature."""
-        parts = np.array_split(chosen, math.ceil(len(chosen) * len(self.theta) / MOST_JACOBIAN))
-        directions = (self.objective.coordinates.directions(self.u, self.theta, part) for part in parts)
-        return np.concatenate([self.evaluation.curvature(some).diagonal() for some in directions])
+    def length_information(self) -> Array | None:
+        """The length scales' part of `information`, if all coordinates are free. Among many, found on demand."""
+        lengths = self.objective.coordinates.with_role("length")
+        if self.information is None and len(lengths) >= MANY_COLUMNS and self.evaluation.has_curvature:
+            self.information = self._measured(lengths)
+        return None if self.information is None else self.information[lengths]
+
+    def _measured(self, lengths: Indices) -> Array:
+        """A sample stands for the longest length scales, and other parameters count as determined."""
+        shortest, longest = np.split(lengths[np.argsort(self.u[lengths], kind="stable")], [MEASURED])
+        sample, information = longest[evenly_spaced(len(longest), MEASURED // 2)], np.full(len(self.u), np.inf)
+        chosen = np.union1d(shortest, sample)
+        for part in np.array_split(chosen, math.ceil(len(chosen) * len(self.theta) / MOST_JACOBIAN)):
+            directions = self.objective.coordinates.directions(self.u, self.theta, part)
+            information[part] = self.evaluation.curvature(directions).diagonal()
+        if len(sample):
+            information[np.setdiff1d(longest, sample)] = information[sample].mean()
+        return information
 
     def freedom(self) -> float:
         """The effective number of parameters: each counts by the share of its curvature that is not the prior's."""

@@ -13,6 +13,7 @@ from fastgp.fitting.objective import MOST_JACOBIAN, Objective, Outcome, Point
 from fastgp.solvers.protocol import Evaluator
 
 MOST_PARAMETERS = 1500  # past this, or a Jacobian in one piece, the curvature costs more than the steps that it saves
+CHEAP_PARAMETERS, PARAMETERS_PER_VALUE = 700, 2.5  # and past both of these, where it is mostly the prior's
 INNER_STEPS = 8
 MOST_EM_STEPS = 100
 EM_GAIN = 0.01  # nats per parameter: far less than the half that sampling noise in the data moves each by
@@ -20,7 +21,8 @@ EM_GAIN = 0.01  # nats per parameter: far less than the half that sampling noise
 
 def _optimiser(point: Point) -> trust_region.Minimiser:
     size = len(point.u[point.objective.free])
-    is_small = size <= MOST_PARAMETERS and len(point.theta) * size <= MOST_JACOBIAN
+    most = min(MOST_PARAMETERS, max(CHEAP_PARAMETERS, PARAMETERS_PER_VALUE * point.objective.values))
+    is_small = size <= most and len(point.theta) * size <= MOST_JACOBIAN
     return trust_region.minimise if is_small and point.evaluation.has_curvature else quasi_newton.minimise
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, evenly_spaced
+from fastgp.arrays import Array, Indices
 from fastgp.fitting.coordinates import MANY_COLUMNS
 from fastgp.fitting.objective import Outcome, Point
 from fastgp.fitting.optimise import descend
@@ -15,7 +15,6 @@ from fastgp.fitting.optimise import descend
 CROWDED = 0.04  # length scales that the data determine, for each observed value
 ONE_BY_ONE = 8  # columns; above that about half go at a time
 ROUGH, PER_COLUMN = 0.2, 0.5  # nats
-MEASURED = 1000  # length scales, so that the cost stays linear in the columns
 
 
 def _fewer(u: Array, kept: Indices) -> Indices:
@@ -40,17 +39,6 @@ def luck(point: Point) -> float:
     return math.log(math.comb(len(coordinates.with_role("length")), coordinates.size - len(free)))
 
 
-def _information(point: Point, lengths: Indices) -> Array:
-    """After L-BFGS, which leaves none. A sample stands for the longest length scales, and the rest is determined."""
-    shortest, longest = np.split(lengths[np.argsort(point.u[lengths], kind="stable")], [MEASURED])
-    sample, information = longest[evenly_spaced(len(longest), MEASURED // 2)], np.full(len(point.u), np.inf)
-    measured = np.union1d(shortest, sample)
-    information[measured] = point.information_of(measured)
-    if len(sample):
-        information[np.setdiff1d(longest, sample)] = information[sample].mean()
-    return information
-
-
 def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:
     """The best of ever smaller sets of columns, when a set must earn what the luckiest of its size would."""
     point = outcome.point
@@ -58,11 +46,9 @@ def pruned(outcome: Outcome, count: int, tolerance: float) -> Outcome:
     lengths = coordinates.with_role("length")
     if len(lengths) < MANY_COLUMNS or not coordinates.precision[lengths].all():
         return outcome
-    if point.information is None and point.evaluation.has_curvature:
-        point.information = _information(point, lengths)
-    if point.information is None or coordinates.shared is not None:
+    if (information := point.length_information()) is None or coordinates.shared is not None:
         return outcome
-    shares = point.information[lengths] / (point.information[lengths] + coordinates.precision[lengths])
+    shares = information / (information + coordinates.precision[lengths])
     if shares.sum() < CROWDED * count:
         return outcome
     kept = lengths[shares > 0.2]

@@ -23,11 +23,19 @@ def minimise(
     most_steps: int = 200,
 ) -> Outcome:
     """As `trust_region.minimise`, but a step is a window of iterations, judged by its gain per iteration."""
+    coordinates = point.objective.coordinates
+    if (ceiling := coordinates.early_ceiling(point.u)) is not None:
+        point = _below(ceiling, point, LOOSEST, math.inf, polish, most_steps).point
+    return _below(coordinates.upper, point, tolerance, rival, polish, most_steps)
+
+
+def _below(
+    upper: Array, point: Point, tolerance: float, rival: float, polish: Callable[[Point], Point] | None, most_steps: int
+) -> Outcome:
     from scipy.optimize import Bounds, minimize
 
     objective, free = point.objective, point.objective.free
     best, history, tolerance = point, [point.value], min(tolerance, LOOSEST)
-    del point
 
     def value_and_gradient(moved: Array) -> tuple[float, Array]:
         nonlocal best
@@ -39,7 +47,9 @@ def minimise(
         trial = polish(trial) if polish and trial else trial
         if trial is None or not np.isfinite(gradient := trial.gradient()).all():
             return history[-1] + abs(history[-1]) + 1e3, np.zeros(len(moved))  # the line search backs off
-        best = trial if trial.value < best.value else best
+        if trial.value < best.value:
+            best.release()
+            best = trial
         return trial.value, gradient
 
     def has_settled() -> bool:
@@ -51,7 +61,7 @@ def minimise(
         if has_settled():
             raise StopIteration
 
-    bounds = Bounds(objective.coordinates.lower[free], objective.coordinates.upper[free])
+    bounds = Bounds(objective.coordinates.lower[free], upper[free])
     options = {"maxfun": WINDOW * most_steps, "maxcor": 30, "ftol": 1e-12}
     result = minimize(
         value_and_gradient, best.u[free], jac=True, method="L-BFGS-B", bounds=bounds, callback=watch, options=options

@@ -128,10 +128,11 @@ def revival(point: Point, spread: Spread) -> Array | None:
     """
     lengths, data = point.objective.coordinates.with_role("length"), spread.data
     is_off = point.u[lengths] > SWITCHED_OFF
-    if not is_off.any() or (alpha := point.evaluation.residual_weights()) is None or point.information is None:
+    if not is_off.any() or (alpha := point.evaluation.residual_weights()) is None:
         return None
-    pull, information = point.likelihood_slope()[lengths], np.maximum(point.information[lengths], 1e-300)
-    scores = -pull / np.sqrt(information)
+    if (information := point.length_information()) is None:
+        return None
+    scores = -point.likelihood_slope()[lengths] / np.sqrt(np.maximum(information, 1e-300))
     if len(lengths) == data.d:
         rows = evenly_spaced(data.n, max(PROBED_ROWS, MOST_PROBED_VALUES // (data.d * data.m)))
         squares = (data.X[rows] - data.X[rows].mean(axis=0)) ** 2

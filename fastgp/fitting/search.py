@@ -139,7 +139,8 @@ class Search(Generic[AnyPrior]):
         return partial(LeaveOneOut, plan, self.prior.max_memory) if self.options.objective == "loo" else plan.factor
 
     def at(self, u: Array) -> Point | None:
-        return Objective(self.coordinates, self.evaluator(), self.options.progress, is_frugal=self.is_frugal).at(u)
+        progress, values = self.options.progress, self.data.count
+        return Objective(self.coordinates, self.evaluator(), progress, is_frugal=self.is_frugal, values=values).at(u)
 
     @property
     def is_frugal(self) -> bool:
