@@ -9,6 +9,7 @@ import numpy as np
 
 import fastgp
 from bench.harness import Case, Table, Target, Work, at_least, at_most, columns, faster, load, memory_under
+from bench.harness.suite import Outcome, Outcomes
 from fastgp import kernels
 from fastgp.arrays import Array, blocks
 from fastgp.solvers.choice import EXACT_FIT, EXACT_POSTERIOR
@@ -125,9 +126,12 @@ def exactly(n: int) -> Work:
     return Work(lambda: gp.condition(X, y).predict(X_test[:500]), lambda got: scores(got.mean, got.std, y_test[:500]))
 
 
-BEATS_SEPARATE = Target(
-    "beats separate fits", lambda ours, others: ours.scores["RMSE"] < others["separate fits"].scores["RMSE"]
-)
+def _beats_separate(ours: Outcome, others: Outcomes) -> bool | None:
+    separate = others.get("separate fits")
+    return ours.scores["RMSE"] < separate.scores["RMSE"] if separate and separate.scores else None
+
+
+BEATS_SEPARATE = Target("beats separate fits", _beats_separate)
 
 TABLES = [
     Table(
