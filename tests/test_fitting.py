@@ -1,5 +1,7 @@
 """The optimisers, the defaults, and feature selection."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from contract import assert_close, covariance_matrix, with_gaps
@@ -13,6 +15,7 @@ from fastgp.benchmark import simulate
 from fastgp.data import prepare
 from fastgp.fitting import optimise, pooling
 from fastgp.fitting.search import Options, Search
+from fastgp.fitting.smoothness import fit_search
 from fastgp.progress import Progress
 from fastgp.solvers.dense import DensePlan
 
@@ -168,6 +171,13 @@ def test_a_head_start_ends_where_a_cold_start_does(rng, monkeypatch):
     warm = fastgp.fit(X, y)
     assert warm.report.evaluations != cold.report.evaluations
     assert warm.log_likelihood == pytest.approx(cold.log_likelihood, abs=0.3)
+
+
+def test_a_head_start_that_is_sure_of_its_smoothness_may_still_be_too_smooth(rng):
+    x = np.arange(300.0)
+    search = search_for(GP(k.Matern52()), x, np.cumsum(rng.normal(size=300)))
+    scout = replace(search.fitted(search.best(0.1)), lead=100.0)
+    assert isinstance(fit_search(search, True, scout).prior.kernel, k.Matern12)
 
 
 def test_one_factorisation_at_a_time_gives_the_same_fit(wave):

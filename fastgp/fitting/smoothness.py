@@ -16,7 +16,8 @@ from fastgp.prior import AnyPrior
 LADDER: dict[type, float] = {Matern12: 1.5, Matern32: 0.45, Matern52: 0.0, SE: -0.45}
 ROUGH_TOLERANCE = 0.3  # nats; enough to rank the candidates
 MARGIN = 1.0  # nats by which a candidate must win
-DECISIVE = 10.0  # nats; a smoothness that leads by so much on a sample is not questioned on all the rows
+DECISIVE = 10.0  # nats; after such a lead on a sample, all the rows can only reveal a roughness too fine for it
+ROUGHER, SMOOTHER = -1, 1
 
 
 def smoothness_of(part: Any) -> Any:
@@ -32,7 +33,7 @@ def with_smoothness(part: Any, kind: type) -> Any:
     return part.with_children(children) if children else part
 
 
-def fit_with_smoothness(search: Search[AnyPrior]) -> Fitted[AnyPrior]:
+def fit_with_smoothness(search: Search[AnyPrior], directions: tuple[int, ...]) -> Fitted[AnyPrior]:
     """Fit the search's kernel roughly, then walk along the ladder from its optimum for as long as that pays.
 
     A candidate is dropped as soon as its first steps show that it cannot win, often after one evaluation.
@@ -42,7 +43,7 @@ def fit_with_smoothness(search: Search[AnyPrior]) -> Fitted[AnyPrior]:
     best: Outcome = search.best(rough)
     lead = math.inf
     rung = first = kinds.index(smoothness_of(search.prior))
-    for direction in (-1, 1):
+    for direction in directions:
         while 0 <= rung + direction < len(kinds) and (rung - first) * direction >= 0:
             kind, u = kinds[rung + direction], best.point.u.copy()
             u[lengths] += LADDER[kind] - LADDER[kinds[rung]]
@@ -60,11 +61,7 @@ def fit_with_smoothness(search: Search[AnyPrior]) -> Fitted[AnyPrior]:
             search, best, rung = candidate, outcome, rung + direction
     if search.tolerance < rough and not best.promised < search.tolerance:
         best = descend(best.point, search.tolerance)
-    return _noted(search.fitted(best), lead)
-
-
-def _noted(fitted: Fitted[AnyPrior], lead: float) -> Fitted[AnyPrior]:
-    return replace(fitted, lead=lead).noting(f"{smoothness_of(fitted.prior).__name__}, by evidence")
+    return replace(search.fitted(best), lead=lead).noting(f"{kinds[rung].__name__}, by evidence")
 
 
 def fit_search(search: Search[AnyPrior], smoothness: bool, scout: Fitted[Any] | None = None) -> Fitted[AnyPrior]:
@@ -73,7 +70,6 @@ def fit_search(search: Search[AnyPrior], smoothness: bool, scout: Fitted[Any] | 
         if smoothness:
             search = search.variant(with_smoothness(search.prior, smoothness_of(scout.prior)))
         search = search.starting_at(search.model.layout.pack(scout.prior.parameters))
-    if smoothness and (scout is None or scout.lead < DECISIVE):
-        return fit_with_smoothness(search)
-    fitted = search.fitted(search.best(search.tolerance))
-    return _noted(fitted, scout.lead) if smoothness and scout else fitted
+    if not smoothness:
+        return search.fitted(search.best(search.tolerance))
+    return fit_with_smoothness(search, (ROUGHER,) if scout and scout.lead >= DECISIVE else (ROUGHER, SMOOTHER))
