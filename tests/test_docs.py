@@ -66,7 +66,7 @@ def test_page_runs(page, monkeypatch, request):
         if language == "python":
             exec(compile("\n" * text.count("\n", 0, block.start(2)) + code, str(page), "exec"), vars(module))
         elif language == "sh":
-            for line in code.splitlines():
+            for line in code.replace("\\\n", " ").splitlines():
                 run_command(line)
 
 
