@@ -6,7 +6,6 @@ prior that draws them to a common value predicts better. The evidence chooses be
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from fastgp.data import Data
@@ -35,4 +34,4 @@ def pooled_if_better(free: Fitted[AnyPrior], search: Search[Any]) -> Fitted[AnyP
     outcome = pooling(search).descend_from(search.start, search.tolerance, -to_beat)
     if outcome is None or not outcome.converged or (pooled := search.fitted(outcome)).merit <= to_beat:
         return free
-    return replace(pooled, is_pooled=True).noting(*free.report.choices, "length scales pooled, by evidence")
+    return pooled.noting(*free.report.choices, "length scales pooled, by evidence")

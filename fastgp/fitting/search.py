@@ -217,9 +217,9 @@ class Search(Generic[AnyPrior]):
         report = Report(
             outcome.converged, outcome.reason, count, self.coordinates.at_bounds(point.u, point.objective.free)
         )
-        evaluation: Any = point.evaluation
-        is_final = isinstance(evaluation, Factorisation) and (evaluation.plan.exact or prior.solver != "auto")
-        return Fitted(prior, report, point.score, evaluation if is_final else None, point.freedom(), luck=luck(point))
+        found, is_pooled = point.evaluation, self.coordinates.shared is not None
+        final = found if isinstance(found, Factorisation) and (found.plan.exact or prior.solver != "auto") else None
+        return Fitted(prior, report, point.score, final, point.freedom(), luck=luck(point), is_pooled=is_pooled)
 
 
 def better(incumbent: Outcome, challenger: Outcome | None, margin: float = CLEAR_GAIN) -> Outcome:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,8 +42,8 @@ def _categories(field: Field) -> tuple[str, ...]:
     """Sorted, so that the codes depend on neither the order of the rows nor the table's library."""
     if not (field.is_text or _has_long_codes(field)):
         return ()
-    found = sorted(set(map(str, set(field.present()))))
-    if is_unparsed(field):
+    found = sorted(field.distinct())
+    if is_unparsed(field, found):
         warnings.warn(
             f"column {field.name!r} holds numbers or dates as text, such as {found[len(found) // 2]!r}, so each is a "
             "category unlike all others; convert the column, leave it out, or give it a categorical type",
@@ -52,11 +52,14 @@ def _categories(field: Field) -> tuple[str, ...]:
     return tuple(found)
 
 
-def is_unparsed(field: Field) -> bool:
-    """Whether its text looks like measurements: many decimals or dates, or whole numbers with gaps or few repeats."""
+def is_unparsed(field: Field, found: Collection[str] = ()) -> bool:
+    """Whether its text looks like measurements: many decimals or dates, or whole numbers with gaps or few repeats.
+
+    `found` is its distinct values, if they are already known.
+    """
     if not field.is_text or field.is_declared:
         return False
-    found = set(map(str, set(field.present())))
+    found = found or field.distinct()
     alike = list(filter(UNPARSED.fullmatch, found))
     measured = len(alike) if any(map(GAP.fullmatch, found)) else len(alike) - sum(map(str.isdigit, alike))
     return measured > FEW_LEVELS or len(alike) > max(FEW_LEVELS, len(field.values) / 2)

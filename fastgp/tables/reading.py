@@ -38,6 +38,9 @@ class Field(NamedTuple):
             present = present.astype(f"{present.dtype.kind}8[us]")
         return present.tolist()
 
+    def distinct(self) -> set[str]:
+        return set(map(str, set(self.present())))
+
     @property
     def is_text(self) -> bool:
         return self.kind == "category" and self.values.dtype.kind not in "fiub"
