@@ -16,7 +16,7 @@ from typing import Any
 import fastgp
 from bench.harness import report
 from bench.harness.worker import Worker
-from fastgp.benchmark import environment
+from fastgp.cli.timing import environment
 
 PEERS = ("scikit-learn", "GPy", "torch", "gpytorch", "botorch", "gpboost")
 SETTLE = 0.15  # seconds for the last contender's threads to stop spinning

@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.harness import Case, Table, Work, faster
 from fastgp import GP, kernels
-from fastgp.benchmark import simulate
+from fastgp.cli.timing import simulate
 
 NOISE, PERIOD = 0.1, 0.4
 

@@ -5,16 +5,16 @@ from types import ModuleType
 
 from fastgp import kernels, likelihoods, means, priors, solvers, warps
 from fastgp.batch import fit_many
+from fastgp.data.long_form import from_long
 from fastgp.fittable import ConvergenceWarning
 from fastgp.gp import GP, fit
 from fastgp.gpml import from_gpml, to_gpml
+from fastgp.io.reading import load
 from fastgp.linalg import kron_matvec, sqdist
-from fastgp.long_form import from_long
 from fastgp.models import Autoregressive, MatrixGP, OrthogonalMixing
 from fastgp.parameters import Fixed, Parameter
-from fastgp.posterior import Posterior
-from fastgp.prediction import Prediction
-from fastgp.storage import load
+from fastgp.posterior.base import Posterior
+from fastgp.posterior.prediction import Prediction
 from fastgp.version import __version__ as __version__
 
 __all__ = [

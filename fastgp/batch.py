@@ -14,9 +14,9 @@ from typing import Any, Literal, overload
 
 from fastgp.fittable import ConvergenceWarning
 from fastgp.gp import fit, split_options
-from fastgp.parallel import configured_jobs, stream_past_deaths, without_nesting
-from fastgp.posterior import Posterior
-from fastgp.progress import Progress
+from fastgp.posterior.base import Posterior
+from fastgp.runtime.parallel import configured_jobs, stream_past_deaths, without_nesting
+from fastgp.runtime.progress import Progress
 
 # Workers take about 0.3 s to start, so two of them pay only for twice that much work. Small data sets, which can
 # neither take long nor exhaust the memory, are fitted here at first to learn how much there is.

@@ -5,18 +5,18 @@ from __future__ import annotations
 import warnings
 from typing import Any, ClassVar
 
-from fastgp.binding import bind
-from fastgp.column_order import check_order, remembering_names
-from fastgp.data import Data, prepare
+from fastgp.data.dataset import Data, prepare
+from fastgp.fitting.binding import bind
+from fastgp.fitting.column_order import check_order, remembering_names
+from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
 from fastgp.fitting.warping import learn_warped
 from fastgp.linalg.memory import require_memory
 from fastgp.parameters import Component, describe
-from fastgp.posterior import Posterior
-from fastgp.progress import Progress
-from fastgp.report import Report
+from fastgp.posterior.base import Posterior
+from fastgp.posterior.warped import WarpedPosterior
+from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Factorisation
-from fastgp.warped import WarpedPosterior
 
 Evidence = tuple[float, dict[str, Any]]
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from fastgp import tables
-from fastgp.data import Data, prepare
+from fastgp.data import tables
+from fastgp.data.dataset import Data, prepare
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
 from fastgp.fitting.latent import factorise_latent, fit_latent
+from fastgp.fitting.prior import Prior
+from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
-from fastgp.latent_posterior import LatentPosterior, refuse_known_variance
 from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
 from fastgp.parameters import Parameter
-from fastgp.posterior import Posterior
-from fastgp.prior import Prior
-from fastgp.report import Report
+from fastgp.posterior.base import Posterior
+from fastgp.posterior.latent import LatentPosterior, refuse_known_variance
 from fastgp.solvers.choice import check_solver, choose, for_evidence
 from fastgp.solvers.inference.choice import check_inference, is_inference
 from fastgp.solvers.protocol import Factorisation

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, as_floats
+from fastgp.linalg.arrays import Array, Indices, as_floats
+from fastgp.lowering.program import Scope
+from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import Component, parameter
-from fastgp.program import Scope
-from fastgp.scales import Guess, Guesses, Scales
 
 __all__ = ["Basis", "Constant", "Linear", "Mean"]
 

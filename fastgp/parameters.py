@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from fastgp.arrays import Array, as_floats, read_only
+from fastgp.linalg.arrays import Array, as_floats, read_only
 
 # "variance" is non-negative, or if a matrix, positive semi-definite.
 Domain = Literal["positive", "variance", "real"]

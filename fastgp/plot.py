@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgp import tables
-from fastgp.arrays import Array, evenly_spaced
-from fastgp.data import Data
-from fastgp.posterior import Posterior
-from fastgp.tables import wide
+from fastgp.data import tables
+from fastgp.data.dataset import Data
+from fastgp.data.tables import wide
+from fastgp.linalg.arrays import Array, evenly_spaced
+from fastgp.posterior.base import Posterior
 
 try:
     import matplotlib.dates

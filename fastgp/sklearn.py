@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgp import tables
-from fastgp.arrays import Array
+from fastgp.data import tables
 from fastgp.gp import GP
+from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
-from fastgp.posterior import Posterior
+from fastgp.posterior.base import Posterior
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
+from fastgp.linalg.arrays import Array
 from fastgp.parameters import Component, parameter
 
 __all__ = ["BoxCox", "Log"]

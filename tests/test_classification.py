@@ -14,7 +14,7 @@ import fastgp
 from fastgp import GP, Fixed, naive, solvers
 from fastgp import kernels as k
 from fastgp import likelihoods as lk
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.fitting.latent import learning_rows
 from fastgp.parameters import parameter
 

@@ -16,7 +16,7 @@ from test_batch import Fatal, assert_same, simulate
 
 import fastgp
 from fastgp.cli.main import main
-from fastgp.parallel import Resident, cluster_size, spread
+from fastgp.runtime.parallel import Resident, cluster_size, spread
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 

@@ -11,12 +11,12 @@ from scipy import optimize, stats
 import fastgp
 from fastgp import GP, Fixed, Parameter, means, naive, priors, solvers
 from fastgp import kernels as k
-from fastgp.benchmark import simulate
-from fastgp.data import prepare
+from fastgp.cli.timing import simulate
+from fastgp.data.dataset import prepare
 from fastgp.fitting import optimise, pooling
 from fastgp.fitting.search import Options, Search
 from fastgp.fitting.smoothness import fit_search
-from fastgp.progress import Progress
+from fastgp.runtime.progress import Progress
 from fastgp.solvers.dense import DensePlan
 
 
@@ -95,7 +95,9 @@ def test_fixed_bounded_and_shared_parameters(wave):
 
 
 @pytest.mark.parametrize(
-    "prior", [priors.LogNormal(0.2, 0.1), priors.Gamma(200, 1000), stats.norm(0.2, 0.02)], ids=repr
+    "prior",
+    [priors.LogNormal(0.2, 0.1), priors.Gamma(200, 1000), stats.norm(0.2, 0.02)],
+    ids=lambda prior: type(prior).__name__,
 )
 def test_a_prior_gives_the_posterior_mode(wave, prior):
     gp = GP(k.SE(Fixed([1.0, 5.0]), Fixed(1.0)), Parameter(0.15, prior=prior), Fixed(0.0))

@@ -7,10 +7,10 @@ from contract import assert_close
 import fastgp
 from fastgp import GP, Fixed
 from fastgp import kernels as k
-from fastgp.data import prepare
+from fastgp.data.dataset import prepare
 from fastgp.fitting import large
 from fastgp.fitting.search import Options
-from fastgp.progress import Progress
+from fastgp.runtime.progress import Progress
 from fastgp.solvers import Vecchia, choice
 
 

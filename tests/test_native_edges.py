@@ -10,7 +10,7 @@ from problems import INPUT_KERNELS, inputs, multi_output
 from fastgp import GP, naive
 from fastgp import kernels as k
 from fastgp._native import core
-from fastgp.data import prepare
+from fastgp.data.dataset import prepare
 from fastgp.linalg import multiply
 from fastgp.solvers.vecchia.cells import BASIS, KNOWN, ROW, SHARE, VALUE, latent_cells
 

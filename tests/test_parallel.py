@@ -4,11 +4,11 @@ import sys
 
 import joblib
 
-from fastgp.parallel import spread, worker_count
+from fastgp.runtime.parallel import spread, worker_count
 
 
 def test_spread_is_a_plain_loop_that_does_not_import_joblib():
-    code = "import sys, fastgp.parallel as p; print(p.spread(abs, [-1, 2]), 'joblib' in sys.modules)"
+    code = "import sys, fastgp.runtime.parallel as p; print(p.spread(abs, [-1, 2]), 'joblib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[1, 2] False"
 
 

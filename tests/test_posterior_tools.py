@@ -11,10 +11,10 @@ from scipy import stats
 import fastgp
 from fastgp import GP, Fixed, naive
 from fastgp import kernels as k
-from fastgp.queries import covariance
-from fastgp.queries.sampling import choice
-from fastgp.queries.sampling.pathwise import pathwise_draws
-from fastgp.queries.sampling.tree import Tree
+from fastgp.posterior import covariance
+from fastgp.posterior.sampling import choice
+from fastgp.posterior.sampling.pathwise import pathwise_draws
+from fastgp.posterior.sampling.tree import Tree
 from fastgp.solvers.updated import Updated
 
 

@@ -7,7 +7,7 @@ from problems import INPUT_KERNELS, inputs, multi_output
 
 from fastgp import GP, naive
 from fastgp import kernels as k
-from fastgp.data import prepare
+from fastgp.data.dataset import prepare
 
 
 class Lowered:

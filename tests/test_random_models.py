@@ -202,7 +202,11 @@ def test_every_solver_agrees_with_naive(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_conjugate_gradients_give_the_exact_mean(seed):
     gp, data, new, _ = random_problem(seed)
-    if data[2] is None and len(gp.lower(fastgp.data.prepare(*data))[0].terms) == 1 and "Convolved" not in repr(gp):
+    if (
+        data[2] is None
+        and len(gp.lower(fastgp.data.dataset.prepare(*data))[0].terms) == 1
+        and "Convolved" not in repr(gp)
+    ):
         reference, post = naive.condition(gp, *data), gp.replace(solver="conjugate_gradients").condition(*data)
         mean, std, _ = reference.predict(new)
         assert post.converged

@@ -10,10 +10,9 @@ from contract import assert_close
 from saved_models import ANSWERS, FOLDER, answers
 
 import fastgp
-from fastgp import storage
+from fastgp.io import registry
 
 RECORDED = json.loads(ANSWERS.read_text())
-NEVER_SAVED = {"Kernel", "Custom", "Mean", "Basis", "Solver", "Likelihood"}  # base classes, and holders of code
 
 
 def contents(file):
@@ -55,5 +54,4 @@ def test_the_answers_are_the_same(name):
 
 def test_every_class_has_a_file():
     text = "".join(json.dumps(contents(FOLDER / f"{name}.fastgp")[0]) for name in RECORDED)
-    absent = {name for name in storage.CONSTRUCTORS if f'"class": "{name}"' not in text}
-    assert {name.split(".")[-1] for name in absent} == NEVER_SAVED
+    assert [name for name in registry.classes() if f'"class": "{name}"' not in text] == []

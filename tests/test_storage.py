@@ -88,7 +88,7 @@ class Flat:
 @pytest.mark.parametrize(
     ("gp", "path"),
     [
-        (GP(k.SE(1.0), 0.1, means.Basis(np.sin, [1.0])), "model.mean.function"),
+        (GP(k.SE(1.0), 0.1, means.Basis(np.sin, [1.0])), "model.mean"),
         (GP(k.SE(1.0) + Mine(1.0), 0.1), "model.kernel.kernels.1"),
         (GP(k.SE(1.0), Parameter(0.1, prior=Flat())), "model.noise.prior"),
     ],

@@ -8,7 +8,7 @@ from problems import SEPARABLE, multi_output, on_a_grid
 import fastgp
 from fastgp import GP, naive, solvers
 from fastgp import kernels as k
-from fastgp.benchmark import flattened
+from fastgp.cli.timing import flattened
 from fastgp.linalg.conjugate import conjugate_gradients
 from fastgp.solvers import gaps
 

@@ -227,7 +227,7 @@ def test_a_column_is_unaffected_by_the_nulls_and_types_of_others(library):
         frame = frame.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.float64(): pd.Float64Dtype()}.get)
     elif library == "polars":
         frame = pytest.importorskip("polars").from_arrow(frame)
-    single, z, x, gap, big = fastgp.tables.read("X", frame, ["single", "z", "x", "gap", "big"])
+    single, z, x, gap, big = fastgp.data.tables.read("X", frame, ["single", "z", "x", "gap", "big"])
     assert big.values.tolist() == columns["big"]
     expected = [[0.5, 1.5, np.nan], [0.3, 0.2, np.nan], [0.1, np.nan, 2], [1, np.nan, 3]]
     np.testing.assert_array_equal([field.numbers() for field in (single, z, x, gap)], expected)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import fastgp
 from fastgp._native import core
 from fastgp._native.threads import thread_count
-from fastgp.benchmark import example_prior, flattened, simulate
+from fastgp.cli.timing import example_prior, flattened, simulate
 from fastgp.linalg import multiply
 
 

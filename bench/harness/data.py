@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
+from fastgp.linalg.arrays import Array
 
 
 class MissingData(FileNotFoundError):

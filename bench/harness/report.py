@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench.harness.suite import Case, Outcome, Outcomes, Table
-from fastgp.benchmark import disagreement, duration, figure, table_head, table_row
+from fastgp.cli.timing import disagreement, duration, figure, table_head, table_row
 
 HEAD = table_head("Case", "Contender", "Time", "Ratio", "Peak memory", "Agreement or scores", "Target")
 VERDICTS = {True: "met", False: "**missed**", None: "not judged"}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fastgp.benchmark import figure
+from fastgp.cli.timing import figure
 
 
 class Work(NamedTuple):

@@ -20,7 +20,7 @@ import numpy as np
 
 from bench.harness.data import MissingData
 from bench.harness.suite import Outcome, Work
-from fastgp.benchmark import best_time, timed
+from fastgp.cli.timing import best_time, timed
 
 SET_UP_LIMIT = 300.0  # also for scoring
 REPEAT_FOR = 0.4

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fastgp.arrays import Array, Indices
+from fastgp.linalg.arrays import Array, Indices
 
 def variants() -> list[str]:
     """The instruction sets that this processor can run, fastest first."""
@@ -68,7 +68,7 @@ def band_inverses(factors: Sequence[Array], weights: Array, band: Array, upper: 
     """upper = Σ wⱼCⱼ⁻¹ from the band factors of the Cⱼ, and traces = [tr(band · Cⱼ⁻¹), tr Cⱼ⁻¹]."""
 
 class Program:
-    """A sum of products of `fastgp.program.Factor`s. No operation stores more than it returns.
+    """A sum of products of `fastgp.lowering.program.Factor`s. No operation stores more than it returns.
 
     `theta` is the model's whole parameter vector; gradients are in `theta[slots]`. Points are rows.
     With `upper`, Z is X and only the upper triangle of the matrix is read or written.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastgp import linalg, naive
-from fastgp.benchmark import (
+from fastgp.cli.timing import (
     best_time,
     disagreement,
     duration,

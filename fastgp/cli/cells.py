@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgp.arrays import Array, Indices, Mask
 from fastgp.cli.console import note
 from fastgp.cli.reading import Rows
+from fastgp.linalg.arrays import Array, Indices, Mask
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 # These are loose on purpose: "12 kg", "$5" and "<0.1" make a column numeric, and so are reported as bad numbers.

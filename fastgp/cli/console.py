@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.summary import printable
+from fastgp.posterior.summary import printable
 
 
 def note(text: str) -> None:

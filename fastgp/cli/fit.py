@@ -13,8 +13,8 @@ from fastgp.cli.show import facts_of
 from fastgp.cli.training import read_training
 from fastgp.cli.writing import check_destination
 from fastgp.gp import fit
-from fastgp.posterior import Posterior
-from fastgp.saving import DOCUMENT
+from fastgp.io.writing import DOCUMENT
+from fastgp.posterior.base import Posterior
 
 
 def run(given: Namespace) -> int:

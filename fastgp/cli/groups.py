@@ -18,7 +18,7 @@ from fastgp.cli import cells
 from fastgp.cli.console import note, reason, report
 from fastgp.cli.models import Index
 from fastgp.cli.training import Training
-from fastgp.progress import Progress
+from fastgp.runtime.progress import Progress
 
 OWN_FILE = re.compile(r"(.*-[0-9a-f]{16})\.[0-9a-f]{16}\.fastgp")
 

@@ -15,8 +15,8 @@ from fastgp.cli.console import report
 from fastgp.cli.reading import is_parquet, refuse_other_formats
 from fastgp.cli.training import read_training
 from fastgp.cli.writing import as_text, check_destination, extended, with_nulls, write_table
+from fastgp.data.tables import wide
 from fastgp.gp import fit
-from fastgp.tables import wide
 
 
 def run(given: Namespace) -> int:

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from fastgp.cli.roles import Roles
-from fastgp.files import replacing
-from fastgp.posterior import Posterior
-from fastgp.storage import load
+from fastgp.io.files import replacing
+from fastgp.io.reading import load
+from fastgp.posterior.base import Posterior
 
 INDEX = "fastgp-groups.json"
 CACHE_BYTES = 256 << 20

@@ -14,7 +14,7 @@ from fastgp.cli.reading import Rows, open_table, refuse_other_formats
 from fastgp.cli.roles import Roles, class_probabilities
 from fastgp.cli.routing import Router
 from fastgp.cli.writing import check_destination, extended, with_nulls, write_table
-from fastgp.tables import wide
+from fastgp.data.tables import wide
 
 
 def run(given: Namespace) -> int:

@@ -17,9 +17,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgp.arrays import Indices, Mask
 from fastgp.cli.console import note
-from fastgp.tables import listed
+from fastgp.data.tables import listed
+from fastgp.linalg.arrays import Indices, Mask
 
 DELIMITERS = ",;\t|"
 OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst", ".parquet.gz")

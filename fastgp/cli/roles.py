@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastgp.arrays import Array
-from fastgp.posterior import Posterior
-from fastgp.tables import wide
+from fastgp.data.tables import wide
+from fastgp.linalg.arrays import Array
+from fastgp.posterior.base import Posterior
 
 READ_AS = {"datetime": "date", "zoned datetime": "date", "duration": "duration"}
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Indices
 from fastgp.cli import cells
 from fastgp.cli.console import note
 from fastgp.cli.models import Models
 from fastgp.cli.reading import Rows
-from fastgp.posterior import Posterior
-from fastgp.progress import Progress
+from fastgp.linalg.arrays import Indices
+from fastgp.posterior.base import Posterior
+from fastgp.runtime.progress import Progress
 
 
 class Router(Progress):

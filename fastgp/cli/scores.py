@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
 from fastgp.cli.cells import is_missing, spelling
 from fastgp.cli.console import aligned
 from fastgp.cli.roles import Roles, class_name, class_probabilities, classes_of
-from fastgp.posterior import Posterior
-from fastgp.tables import wide
+from fastgp.data.tables import wide
+from fastgp.linalg.arrays import Array
+from fastgp.posterior.base import Posterior
 
 
 class Scores:

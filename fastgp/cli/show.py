@@ -8,7 +8,7 @@ from typing import Any
 from fastgp.cli.console import aligned, report
 from fastgp.cli.models import Models
 from fastgp.cli.roles import Roles
-from fastgp.posterior import Posterior
+from fastgp.posterior.base import Posterior
 
 
 def run(given: Namespace) -> int:

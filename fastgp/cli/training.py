@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from fastgp import kernels, likelihoods
-from fastgp.arrays import Array, Mask
 from fastgp.cli import cells
 from fastgp.cli.arguments import KERNELS
 from fastgp.cli.console import note
 from fastgp.cli.reading import Rows, open_table
 from fastgp.cli.roles import Roles, class_name
 from fastgp.gp import split_options
+from fastgp.linalg.arrays import Array, Mask
 
 # Fewer rows than this may well each have a category of their own.
 LEAST_IDENTIFIERS = 10

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgp.arrays import Array
 from fastgp.cli.models import INDEX
 from fastgp.cli.reading import Rows, Source, compression, is_parquet
-from fastgp.files import replacing
+from fastgp.io.files import replacing
+from fastgp.linalg.arrays import Array
 
 # What a spreadsheet would run as a formula. A number is harmless, and so is a lone sign.
 FORMULA = r"(?s)^\s*[=+\-@]."

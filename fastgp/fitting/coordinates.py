@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.kernels.outputs import LowRank
 from fastgp.linalg import Cholesky, Symmetric, eigh, multiply
-from fastgp.model import Model
+from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import Layout, span
+from fastgp.lowering.scales import Guess, Guesses
 from fastgp.parameters import Fixed, Parameter
-from fastgp.program import Layout, span
-from fastgp.scales import Guess, Guesses
 
 COUPLING_WIDTH = 2.0  # of the default prior on the entries of T in a covariance T D Tᵀ
 COUPLING_LIMIT = 1e3

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.binding import bind
-from fastgp.data import Data
+from fastgp.data.dataset import Data
+from fastgp.fitting.binding import bind
 from fastgp.fitting.grouping import Candidate, Grouping, sampled_rows, selection_rows
 from fastgp.fitting.large import fit_large, with_second_term
 from fastgp.fitting.pooling import may_pool, pooled_if_better, pooling
+from fastgp.fitting.prior import AnyPrior, Prior
+from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_search, smoothness_of, with_smoothness
 from fastgp.fitting.widening import widened
 from fastgp.kernels import ICM, Independent, Kernel, Matern52, Product, Sum
+from fastgp.lowering.scales import Spread
 from fastgp.parameters import Parameter
-from fastgp.prior import AnyPrior, Prior
-from fastgp.report import Report
-from fastgp.scales import Spread
 from fastgp.solvers.choice import allows_any_kernel, for_fitting
 from fastgp.solvers.grid import find_axes
 from fastgp.solvers.protocol import Plan, Unsuitable

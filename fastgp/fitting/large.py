@@ -8,18 +8,18 @@ from typing import cast
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
-from fastgp.binding import bind
-from fastgp.data import Data
+from fastgp.data.dataset import Data
+from fastgp.fitting.binding import bind
 from fastgp.fitting.grouping import sampled_rows
 from fastgp.fitting.objective import Objective
 from fastgp.fitting.optimise import descend
+from fastgp.fitting.prior import AnyPrior, Prior
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_search, smoothness_of, with_smoothness
 from fastgp.fitting.vecchia import NATS_PER_VALUE, ROUGH, Pooling, VecchiaSearch
 from fastgp.kernels import SE, Matern12, Matern32, Matern52
-from fastgp.prior import AnyPrior, Prior
-from fastgp.program import python_kernels
+from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.program import python_kernels
 from fastgp.solvers.approximate import approximate_plan
 from fastgp.solvers.choice import resolved
 from fastgp.solvers.inducing.bound import Bound

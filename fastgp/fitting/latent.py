@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
-from fastgp.binding import bind
-from fastgp.data import Data
+from fastgp.data.dataset import Data
+from fastgp.fitting.binding import bind
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
+from fastgp.fitting.prior import AnyPrior, Prior
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_search
 from fastgp.kernels import ICM, Kernel, Matern32, Matern52
 from fastgp.kernels.trend import Trend
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.model import LatentModel
-from fastgp.prior import AnyPrior, Prior
+from fastgp.linalg.arrays import Array, Indices
 from fastgp.solvers.inference.choice import Inference, choose_inference, finer_than, for_objective, method_for
 from fastgp.solvers.inference.leave_one_out import leave_one_out
 from fastgp.solvers.inference.sites import SitePlan

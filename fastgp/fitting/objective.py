@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.fitting.coordinates import MANY_COLUMNS, Coordinates
-from fastgp.progress import Progress
+from fastgp.linalg.arrays import Array, Indices, evenly_spaced
+from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Evaluation
 
 MOST_JACOBIAN = 1.2e7  # doubles of ∂θ/∂u at a time

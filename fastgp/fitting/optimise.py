@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgp.arrays import Array
 from fastgp.fitting import quasi_newton, trust_region
 from fastgp.fitting.objective import MOST_JACOBIAN, Objective, Outcome, Point
+from fastgp.linalg.arrays import Array
 from fastgp.solvers.protocol import Evaluator
 
 MOST_PARAMETERS = 1500  # past this, or a Jacobian in one piece, the curvature costs more than the steps that it saves

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastgp.data import Data
+from fastgp.data.dataset import Data
+from fastgp.fitting.prior import AnyPrior
 from fastgp.fitting.search import Fitted, Options, Search
-from fastgp.prior import AnyPrior
 
 COMMON_CENTRE, POOLED_WIDTH = 1.0, 0.8  # of the common log length scale; of each about that
 FEWEST_COLUMNS, MOST_VALUES_PER_COLUMN = 4, 15

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
 from fastgp.fitting.coordinates import MANY_COLUMNS
 from fastgp.fitting.objective import Outcome, Point
 from fastgp.fitting.optimise import descend
+from fastgp.linalg.arrays import Array, Indices
 
 CROWDED = 0.04  # length scales that the data determine, for each observed value
 ONE_BY_ONE = 8  # columns; above that about half go at a time

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, evenly_spaced
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.fitting.coordinates import Coordinates
 from fastgp.fitting.objective import Point
 from fastgp.linalg import sqdist
+from fastgp.linalg.arrays import Array, Indices, evenly_spaced
 from fastgp.linalg.memory import require_memory
-from fastgp.scales import Guesses, Spread
+from fastgp.lowering.scales import Guesses, Spread
 
 PROBED_ROWS, MOST_CANDIDATE_NEIGHBOURS = 250, 20_000
 MOST_PROBED_VALUES = 1_000_000

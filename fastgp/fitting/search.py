@@ -10,19 +10,19 @@ from typing import Any, Generic
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.fitting.coordinates import Coordinates, WhitenedMean
 from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.fitting.optimise import descend
+from fastgp.fitting.prior import AnyPrior
 from fastgp.fitting.pruning import luck, pruned
+from fastgp.fitting.report import Report
 from fastgp.fitting.restarts import DISTRIBUTIONS, awakened, drawn_starts, rescues, revival
-from fastgp.parallel import spread, worker_count
+from fastgp.linalg.arrays import Array
+from fastgp.lowering.scales import Guess
 from fastgp.parameters import Parameter
-from fastgp.prior import AnyPrior
-from fastgp.progress import Progress
-from fastgp.report import Report
-from fastgp.scales import Guess
+from fastgp.runtime.parallel import spread, worker_count
+from fastgp.runtime.progress import Progress
 from fastgp.solvers.choice import choose, for_fitting
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.leave_one_out import LeaveOneOut

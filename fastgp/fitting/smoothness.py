@@ -8,9 +8,9 @@ from typing import Any
 
 from fastgp.fitting.objective import Outcome
 from fastgp.fitting.optimise import descend
+from fastgp.fitting.prior import AnyPrior
 from fastgp.fitting.search import Fitted, Search
 from fastgp.kernels import SE, Matern12, Matern32, Matern52
-from fastgp.prior import AnyPrior
 
 # From rough to smooth, each with the logarithm of the length scale at which it typically fits the same data.
 LADDER: dict[type, float] = {Matern12: 1.5, Matern32: 0.45, Matern52: 0.0, SE: -0.45}

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric
+from fastgp.linalg.arrays import Array
 
 FIRST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-5
 LONGEST_MOVE = 3.0  # of any one coordinate in one step

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.fitting.objective import Objective, Outcome, Point
+from fastgp.fitting.prior import AnyPrior
 from fastgp.fitting.restarts import drawn_starts
 from fastgp.fitting.search import Options, Search, better
+from fastgp.linalg.arrays import Array, Indices
 from fastgp.linalg.memory import require_memory
-from fastgp.model import Model
-from fastgp.prior import AnyPrior
+from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import Evaluation, Evaluator, Plan
 from fastgp.solvers.vecchia.cells import Cells
 from fastgp.solvers.vecchia.likelihood import Likelihood, Terms

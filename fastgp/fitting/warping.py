@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.fitting.search import TOLERANCE, Fitted, Options
+from fastgp.linalg.arrays import Array
 from fastgp.parameters import Parameter
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import BoxCox, Log

@@ -10,9 +10,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from fastgp.fitting.prior import AnyPrior
 from fastgp.fitting.search import Fitted
 from fastgp.kernels import ICM, Independent, Product, Sum
-from fastgp.prior import AnyPrior
 
 NEGLIGIBLE, MOST = 0.05, 0.9  # of f/n. The factor rises from 1 at the first, so that most fits stay at their optimum
 LEAST_FACTOR = 1.02  # a smaller one is not worth another factorisation

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, as_points
+from fastgp.linalg.arrays import Array, as_points
 from fastgp.linalg.memory import require_memory
-from fastgp.model import Model
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import Layout, Products, Scope, Term
+from fastgp.lowering.scales import Guesses, Scales, nested
 from fastgp.parameters import Component, Self
-from fastgp.program import Layout, Products, Scope, Term
-from fastgp.scales import Guesses, Scales, nested
 
 MOST_PRODUCTS = 100_000
 

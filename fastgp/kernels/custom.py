@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, as_floats
-from fastgp.interpreted import STEP
 from fastgp.kernels.base import Kernel, as_positions, resolve_positions
 from fastgp.linalg import NotPositiveDefinite
+from fastgp.linalg.arrays import Array, as_floats
+from fastgp.lowering.interpreted import STEP
+from fastgp.lowering.program import Factor, Products, Scope, span
+from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import Domain, parameter
-from fastgp.program import Factor, Products, Scope, span
-from fastgp.scales import Guess, Guesses, Scales
 
 
 def _declare(domain: Domain, default: Any) -> Any:

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastgp.kernels.base import Kernel, as_positions, resolve_positions
+from fastgp.lowering.program import NO_SLOTS, Factor, Products, Scope
+from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import parameter
-from fastgp.program import NO_SLOTS, Factor, Products, Scope
-from fastgp.scales import Guess, Guesses, Scales
 
 __all__ = [
     "SE",

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, require_count
 from fastgp.kernels.base import Combination, Kernel, as_positions, require_input_kernel, resolve_positions
 from fastgp.kernels.inputs import Matern52
 from fastgp.linalg import along, sqdist
+from fastgp.linalg.arrays import Array, require_count
+from fastgp.lowering.program import Factor, Known, Scope, Term, span
+from fastgp.lowering.scales import Guess, Guesses, Scales, nested
 from fastgp.parameters import parameter
-from fastgp.program import Factor, Known, Scope, Term, span
-from fastgp.scales import Guess, Guesses, Scales, nested
 
 
 class OutputKernel(Kernel):

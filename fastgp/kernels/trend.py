@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import as_floats, read_only
 from fastgp.kernels.base import resolve_positions
 from fastgp.kernels.inputs import Scaled
-from fastgp.program import Factor, Known, Scope
-from fastgp.scales import Guesses, Scales
+from fastgp.linalg.arrays import as_floats, read_only
+from fastgp.lowering.program import Factor, Known, Scope
+from fastgp.lowering.scales import Guesses, Scales
 
 SLOPE_WIDTH = 0.85  # of the default prior on each log ℓ, so that the columns mostly share the variance
 

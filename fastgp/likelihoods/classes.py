@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
 from fastgp.likelihoods.quadrature import (
     LEAST_VARIANCE,
@@ -20,6 +19,7 @@ from fastgp.likelihoods.quadrature import (
     normal_lattice,
     special,
 )
+from fastgp.linalg.arrays import Array
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LATENT_STD = 2.0  # at the start of a fit, for a probit

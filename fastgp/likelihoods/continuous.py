@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
 from fastgp.likelihoods.base import Likelihood, Triple
 from fastgp.likelihoods.quadrature import special, student_as_normals
+from fastgp.linalg.arrays import Array
+from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import parameter
-from fastgp.scales import Guess, Guesses, Scales
 
 FEWEST_DF, MOST_DF = 2.1, 200.0  # that a fit learns; above 2 the variance is finite
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, Mask
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
 from fastgp.likelihoods.quadrature import special
+from fastgp.linalg.arrays import Array, Mask
+from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import parameter
-from fastgp.scales import Guess, Guesses, Scales
 
 LARGEST_LOG = 300.0  # keeps the rate, and its square, finite at a wild trial step
 LEAST_LATENT_STD = 0.5

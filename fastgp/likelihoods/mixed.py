@@ -10,9 +10,9 @@ import numpy as np
 
 from fastgp.likelihoods.base import Likelihood, Lowered
 from fastgp.likelihoods.continuous import Noisy
+from fastgp.lowering.program import Scope
+from fastgp.lowering.scales import Guesses, Scales, nested
 from fastgp.parameters import Component, Fixed, Parameter, Self
-from fastgp.program import Scope
-from fastgp.scales import Guesses, Scales, nested
 
 
 @dataclass(frozen=True, eq=False, repr=False)

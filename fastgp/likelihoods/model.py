@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
 from fastgp.likelihoods.base import Likelihood, Lowered, Triple
-from fastgp.model import Model
-from fastgp.program import Known, Scope, Term
+from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import Known, Scope, Term
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,23 +9,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastgp.arrays import Array, blocks, require_count
-from fastgp.binding import bind
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.fittable import Evidence, Fittable
+from fastgp.fitting.binding import bind
 from fastgp.fitting.default import fit_kernel
+from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
 from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel, resolve_positions
+from fastgp.linalg.arrays import Array, blocks, require_count
 from fastgp.linalg.memory import DEFAULT_BUDGET, require_memory
+from fastgp.lowering.scales import Spread
 from fastgp.parameters import Component, Self, describe
-from fastgp.posterior import Posterior
-from fastgp.prediction import Prediction, add_to_diagonals
-from fastgp.queries.conditionals import Moments
-from fastgp.queries.relevance import shuffling_effects
-from fastgp.report import Report
-from fastgp.scales import Spread
+from fastgp.posterior.base import Posterior
+from fastgp.posterior.conditionals import Moments
+from fastgp.posterior.prediction import Prediction, add_to_diagonals
+from fastgp.posterior.relevance import shuffling_effects
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import as_warp
 

@@ -10,20 +10,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.fittable import Evidence, Fittable
+from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.gp import GP
 from fastgp.kernels import ICM, Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel
 from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET, require_memory
+from fastgp.lowering.scales import Scales
 from fastgp.models.student import StudentPosterior
 from fastgp.parameters import Fixed, parameter
-from fastgp.posterior import Posterior
-from fastgp.report import Report
-from fastgp.scales import Scales
+from fastgp.posterior.base import Posterior
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.protocol import LOG_2PI, Evaluation, Factorisation
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data, distinct_rows
+from fastgp.data.dataset import Data, distinct_rows
 from fastgp.fittable import Evidence, Fittable
+from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
 from fastgp.kernels import ICM, Independent, Sum
 from fastgp.linalg import multiply
+from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
+from fastgp.lowering.scales import NOISE_FLOOR, Scales
 from fastgp.parameters import Fixed, Parameter, parameter
-from fastgp.report import Report
-from fastgp.scales import NOISE_FLOOR, Scales
 from fastgp.solvers.choice import for_evidence
 from fastgp.solvers.projected import Projected, ProjectedPlan
 from fastgp.solvers.protocol import Factorisation

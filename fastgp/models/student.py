@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.posterior import Posterior
-from fastgp.prediction import Prediction
-from fastgp.queries.conditionals import Moments, leave_one_out
+from fastgp.linalg.arrays import Array
+from fastgp.posterior.base import Posterior
+from fastgp.posterior.conditionals import Moments, leave_one_out
+from fastgp.posterior.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
-from fastgp.model import Model
+from fastgp.data.dataset import Data
+from fastgp.linalg.arrays import Array
+from fastgp.lowering.model import Model
 from fastgp.solvers.inducing.bound import Inducers
 from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan
 from fastgp.solvers.protocol import Factorisation, Plan, Unsuitable

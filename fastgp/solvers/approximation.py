@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.arrays import Array, Mask
-from fastgp.data import Data
-from fastgp.model import Model
+from fastgp.data.dataset import Data
+from fastgp.linalg.arrays import Array, Mask
+from fastgp.lowering.model import Model
 from fastgp.solvers.pooled import plan_pooled
 from fastgp.solvers.protocol import Factorisation, Plan, Planner, Unsuitable
 

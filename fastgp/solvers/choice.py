@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.linalg.memory import require_memory
-from fastgp.model import Model
+from fastgp.lowering.model import Model
 from fastgp.solvers.approximate import approximate_plan
 from fastgp.solvers.dense import Dense, DensePlan
 from fastgp.solvers.groups import GroupsPlan

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array, Indices, Mask, blocks
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.model import Model
+from fastgp.linalg.arrays import Array, Indices, Mask, blocks
+from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import LOG_2PI, Factorisation, Plan, Solver, paired_products
 from fastgp.solvers.tangents import observed_tangents
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
-from fastgp.model import Model
+from fastgp.data.dataset import Data
+from fastgp.linalg.arrays import Array
+from fastgp.lowering.model import Model
 
 STEP = 1e-5  # of that scale
 

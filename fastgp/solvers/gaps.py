@@ -16,8 +16,8 @@ from itertools import pairwise
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array, blocks
 from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.linalg.arrays import Array, blocks
 from fastgp.linalg.conjugate import Solution, conjugate_gradients
 from fastgp.solvers.kronecker import KroneckerFactorisation, KroneckerPlan
 from fastgp.solvers.protocol import LOG_2PI, Evaluator, Factorisation, Plan, paired_products

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, blocks
-from fastgp.data import Data, distinct_rows
+from fastgp.data.dataset import Data, distinct_rows
 from fastgp.linalg import multiply
+from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.linalg.eigen import LARGEST_ORDER
-from fastgp.model import Model
-from fastgp.program import NO_SLOTS, Factor, compile_program
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import NO_SLOTS, Factor, compile_program
 from fastgp.solvers.kronecker import KroneckerPlan, require_separable
 from fastgp.solvers.protocol import Plan, Unsuitable
 from fastgp.solvers.regrouped import RegroupedPlan

@@ -7,12 +7,12 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array, evenly_spaced
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.linalg import along, multiply
+from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.linalg.eigen import LARGEST_ORDER
-from fastgp.model import Model
-from fastgp.program import point_slopes
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import point_slopes
 from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Shortcut, Unsuitable
 from fastgp.solvers.separable import InEigenbasis, Separable, Setting, mix
 from fastgp.solvers.shifted import (

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array
 from fastgp.linalg import Symmetric
+from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import require_memory
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
 

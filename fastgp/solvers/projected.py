@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.linalg import along, multiply
-from fastgp.model import Model
+from fastgp.linalg.arrays import Array
+from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import LOG_2PI, Factorisation, Plan
 from fastgp.solvers.separable import mix
 

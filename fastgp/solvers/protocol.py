@@ -13,10 +13,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices, Mask, blocks
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
-from fastgp.model import Model
+from fastgp.linalg.arrays import Array, Indices, Mask, blocks
+from fastgp.lowering.model import Model
 from fastgp.parameters import Component
 from fastgp.solvers.differences import characteristic_lengths, differences
 from fastgp.solvers.tangents import observed_tangents
@@ -72,6 +72,10 @@ class Plan(ABC):
     def factor(self, theta: Array) -> Factorisation:
         """May raise NotPositiveDefinite."""
 
+    def evaluate(self, theta: Array, start: Any = None, slack: float = 0.0) -> Evaluation:
+        """For a search. An iteration may stop `slack` nats short, and begins at an earlier evaluation's `carried`."""
+        return self.factor(theta)
+
 
 Planner = Callable[[Model, Data, float], Plan]
 
@@ -82,6 +86,8 @@ class Evaluation(ABC):
     theta: Array
     log_likelihood: float
     has_curvature = True
+    # Small state for the next evaluation: sites to start from, and choices to hold still, such as inducing points.
+    carried: Any = None
 
     @abstractmethod
     def gradient(self) -> Array:
@@ -93,6 +99,10 @@ class Evaluation(ABC):
 
     def residual_weights(self) -> Array | None:
         """α or its like, (m, n), in which a fit looks for structure that it has missed."""
+        return None
+
+    def chosen_again(self, least_gain: float) -> Any:
+        """`carried` with its choices made afresh for this θ, or None unless that may gain so many nats."""
         return None
 
     def shortcut(self) -> Shortcut | None:

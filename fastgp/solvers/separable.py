@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
 from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
-from fastgp.model import Model
-from fastgp.program import span
+from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import span
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fastgp.data import Data
-from fastgp.model import Model
+from fastgp.data.dataset import Data
+from fastgp.lowering.model import Model
 from fastgp.solvers.gaps import IterativePlan, SchurPlan
 from fastgp.solvers.grid import plan_grid
 from fastgp.solvers.kronecker import KroneckerPlan

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from fastgp.arrays import Array, Indices
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
-from fastgp.model import Model
-from fastgp.program import span
+from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import span
 
 
 def observed_tangents(model: Model, data: Data, theta: Array, alpha: Array, directions: Array) -> Array:

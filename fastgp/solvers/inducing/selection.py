@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array
 from fastgp.linalg import Cholesky, Symmetric
-from fastgp.model import Model
+from fastgp.linalg.arrays import Array
+from fastgp.lowering.model import Model
 
 RIVALS, PANEL = 128, 48  # candidates that compete in a round, and the most that win
 LEAST_PIVOT = 1e-11  # of a cell's prior variance; what is left below that is mostly rounding error

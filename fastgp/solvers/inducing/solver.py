@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, as_points, blocks, read_only, require_count
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
-from fastgp.model import Model
-from fastgp.program import point_slopes
-from fastgp.progress import Progress
+from fastgp.linalg.arrays import Array, as_points, blocks, read_only, require_count
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import point_slopes
+from fastgp.runtime.progress import Progress
 from fastgp.solvers.approximation import Approximation, inverse_among, pooled_if_possible
 from fastgp.solvers.inducing.bound import Bound, Collapsed, Piece, added_noise
 from fastgp.solvers.inducing.selection import pivots

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastgp.arrays import as_points, read_only, require_count
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.likelihoods import Bernoulli, Gaussian
 from fastgp.likelihoods.model import LatentModel
+from fastgp.linalg.arrays import as_points, read_only, require_count
 from fastgp.linalg.memory import require_memory
 from fastgp.solvers.inference.kronecker import KroneckerLaplacePlan
 from fastgp.solvers.inference.laplace import LaplacePlan

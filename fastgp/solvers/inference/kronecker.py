@@ -11,12 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
+from fastgp.linalg.arrays import Array
 from fastgp.linalg.conjugate import conjugate_gradients
-from fastgp.program import span
+from fastgp.lowering.program import span
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.inference.laplace import CellByCell
 from fastgp.solvers.inference.sites import SitePlan

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
+from fastgp.linalg.arrays import Array
 from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites, OnCells
 
 MOST_STEPS, MOST_HALVINGS = 200, 60

@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.arrays import Array
 from fastgp.linalg import multiply
+from fastgp.linalg.arrays import Array
 from fastgp.solvers.inference.variational import Sparse, VariationalPlan
 from fastgp.solvers.protocol import Evaluation
 

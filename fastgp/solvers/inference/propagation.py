@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.arrays import Array
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel
+from fastgp.linalg.arrays import Array
 from fastgp.solvers.inference.acceleration import Sweep, settle
 from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites, as_sites
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.arrays import Array, blocks
-from fastgp.data import Data
+from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.prediction import add_to_diagonals
+from fastgp.linalg.arrays import Array, blocks
+from fastgp.posterior.prediction import add_to_diagonals
 from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan
 from fastgp.solvers.protocol import Evaluation, Factorisation, Plan
 

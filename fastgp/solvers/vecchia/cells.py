@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array, Indices, blocks
-from fastgp.data import Data
-from fastgp.model import Model
+from fastgp.data.dataset import Data
+from fastgp.linalg.arrays import Array, Indices, blocks
+from fastgp.lowering.model import Model
 from fastgp.solvers.vecchia.metric import Metric
 
 VALUE, ROW, OUTPUT, SHARE, KNOWN, BASIS = range(6)  # as in _native/native.h

@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from fastgp.arrays import Array, evenly_spaced
-from fastgp.model import Model
-from fastgp.program import span
+from fastgp.linalg.arrays import Array, evenly_spaced
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import span
 
 STEPS_PER_OCTAVE = 4  # scales are rounded, so that neighbours stay the same under small changes of θ
 NEGLIGIBLE = 1e-7  # of the largest scale

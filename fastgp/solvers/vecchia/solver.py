@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
-from fastgp.arrays import Array, Mask, blocks, evenly_spaced, require_count
-from fastgp.data import Data
-from fastgp.model import Model
-from fastgp.program import python_kernels
+from fastgp.data.dataset import Data
+from fastgp.linalg.arrays import Array, Mask, blocks, evenly_spaced, require_count
+from fastgp.lowering.model import Model
+from fastgp.lowering.program import python_kernels
 from fastgp.solvers.approximation import Approximation, pooled_if_possible
 from fastgp.solvers.protocol import Evaluation, Plan, Solver, Unsuitable
 from fastgp.solvers.vecchia.cells import Cells

@@ -1,0 +1,1 @@
+"""Arrays and tables in, checked data out. The one place that types a column."""

@@ -1,0 +1,77 @@
+"""A model meets a table: column names become positions, and category codes reach only `Categorical`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgp import kernels, means
+from fastgp.data.dataset import Data
+from fastgp.data.tables import listed
+from fastgp.kernels.inputs import Scaled
+from fastgp.parameters import Component, Fixed, Self
+
+
+def bind(model: Self, data: Data) -> Self:
+    """The model as it applies to these data. Binding it again changes nothing."""
+    if data.columns is None and data.named_outputs is None:
+        return model
+    model = _rewritten(model, lambda part: _with_positions(part, data))
+    if not data.categorical_columns:
+        return model
+    claimed = {c for _, part in model.walk() if isinstance(part, kernels.Categorical) for c in _read(part, data)}
+    return _rewritten(model, lambda part: _without_codes(part, data, claimed))
+
+
+def _rewritten(part: Any, rewrite: Callable[[Any], Component]) -> Any:
+    before = dict(part.children())
+    after = {name: _rewritten(child, rewrite) for name, child in before.items()}
+    changed = any(after[name] is not child for name, child in before.items())
+    return rewrite(part.with_children(after) if changed else part)
+
+
+def _with_positions(part: Component, data: Data) -> Component:
+    for keyword, table, names in (("columns", "X", data.input_names), ("outputs", "Y", data.output_names)):
+        given = getattr(part, keyword, None) or ()
+        if unknown := [item for item in given if isinstance(item, str) and item not in names]:
+            raise ValueError(f"{keyword} has {unknown[0]!r} but {table} has the columns {listed(names)}")
+        if any(isinstance(item, str) for item in given):
+            part = part.replace(**{keyword: [names.index(item) if isinstance(item, str) else item for item in given]})
+    return part
+
+
+def _read(kernel: Any, data: Data) -> Sequence[int]:
+    return kernels.base.resolve_positions("columns", kernel.columns, data.d)
+
+
+def _without_codes(part: Component, data: Data, claimed: set[int]) -> Component:
+    """Codes have no order or distance, so k over x and a category c becomes k(x) · Categorical(c)."""
+    if isinstance(part, kernels.Categorical) or not isinstance(part, Scaled | kernels.Convolved | means.Linear):
+        return part
+    columns = range(data.d) if isinstance(part, means.Linear) else _read(part, data)
+    is_coded = np.isin(columns, data.categorical_columns)
+    if not is_coded.any():
+        return part
+    if not isinstance(part, Scaled):
+        raise ValueError(
+            f"{type(part).__name__} cannot read the categories in column "
+            f"{data.input_names[columns[int(is_coded.argmax())]]!r}; leave that column out, or turn it into numbers"
+        )
+
+    def own(value: Any, kept: np.ndarray) -> Any:
+        return value[kept] if np.shape(value) == (len(columns),) else value
+
+    # A kernel over "all columns" leaves alone those that the model already has a Categorical for.
+    is_added = is_coded & ~np.isin(columns, list(claimed) if part.columns is None and not is_coded.all() else [])
+    lengths = part.lengthscale
+    if lengths is not None:
+        lengths = lengths[is_added] if np.shape(lengths) == (len(columns),) else np.ones(is_added.sum())
+        lengths = Fixed(lengths) if part.is_fixed("lengthscale") else lengths
+    coded = np.compress(is_added, columns)
+    if is_coded.all():
+        return kernels.Categorical(lengths, part.arguments()["variance"], coded)
+    values = {name: own(value, ~is_coded) for name, value in part.own_parameters().items() if np.ndim(value)}
+    numeric = part.replace(columns=np.compress(~is_coded, columns), **values)
+    return numeric * kernels.Categorical(lengths, Fixed(1.0), coded) if len(coded) else numeric

@@ -1,0 +1,137 @@
+"""Reading what `fastgp.io.writing` wrote. It calls only fastgp's public constructors, on numbers and text."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import math
+import os
+import zipfile
+from typing import Any
+
+import numpy as np
+
+from fastgp.data.dataset import Data, as_known_variance, as_outputs
+from fastgp.data.tables import KINDS, Column
+from fastgp.fittable import Fittable
+from fastgp.fitting.report import Report
+from fastgp.io.registry import classes
+from fastgp.io.writing import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION, Place
+from fastgp.linalg.arrays import Array, as_points, read_only
+from fastgp.linalg.memory import require_memory
+from fastgp.posterior.base import Posterior
+from fastgp.version import __version__
+
+
+class _NewerFile(ValueError):
+    pass
+
+
+def _texts(name: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError(f"its {name} are not a list of texts")
+    return tuple(value)
+
+
+class _Reader:
+    def __init__(self, archive: zipfile.ZipFile, size: int) -> None:
+        members = archive.infolist()
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise ValueError("it has compressed members")
+        if sum(member.file_size for member in members) > size:
+            raise ValueError("its members claim more bytes than it has")
+        require_memory(size, "loading this model")
+        self.archive, self.unread = archive, {member.filename: member for member in members}
+
+    def member(self, name: str, most: float = math.inf) -> bytes:
+        """Each can be read once, so the work is bounded by the file's size."""
+        if name not in self.unread:
+            raise ValueError(f"it has no {name}")
+        if self.unread[name].file_size > most:
+            raise ValueError(f"its {name} is larger than {most:,} bytes")
+        return self.archive.read(self.unread.pop(name))
+
+    def array(self, name: str) -> Array:
+        content = self.member(name)
+        stream = io.BytesIO(content)
+        np.lib.format.read_magic(stream)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        if dtype != "<f8" or is_fortran:
+            raise ValueError(f"its {name} is not a C-ordered float64 array")
+        if len(content) - stream.tell() != 8 * math.prod(shape):
+            raise ValueError(f"its {name} has {len(content):,} bytes, which do not fit its shape {shape}")
+        return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)
+
+    def built(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self.built, value))
+        if not isinstance(value, dict):
+            return value
+        if "array" in value:
+            return self.array(value["array"])
+        if "float" in value:
+            return float(value["float"])
+        if value["class"] not in classes():
+            raise _NewerFile(f"uses {value['class']!r}")
+        return classes()[value["class"]](**{name: self.built(item) for name, item in value["arguments"].items()})
+
+    def data(self, entry: dict[str, Any]) -> Data:
+        X = as_points("X", self.built(entry["X"]))
+        Y = as_outputs("Y", self.built(entry["Y"]), len(X))
+        if np.isnan(Y).all(axis=0).any():
+            raise ValueError("one of its outputs has no observed value")
+        y_var = as_known_variance(self.built(entry["y_var"]), Y.shape)
+        columns = entry["columns"] and tuple(
+            Column(column["name"], column["kind"], tuple(column["categories"])) for column in entry["columns"]
+        )
+        outputs = None if entry["outputs"] is None else _texts("outputs", entry["outputs"])
+        if columns is not None and (len(columns) != X.shape[1] or any(c.kind not in KINDS for c in columns)):
+            raise ValueError("its columns do not describe X")
+        if outputs is not None and len(outputs) != Y.shape[1] or entry["is_vector"] and Y.shape[1] > 1:
+            raise ValueError("its outputs do not describe Y")
+        known = None if y_var is None else read_only(y_var)
+        return Data(X, Y, known, bool(entry["is_vector"]), columns=columns, named_outputs=outputs)
+
+    def posterior(self) -> Posterior:
+        document = json.loads(self.member(DOCUMENT, LARGEST_DOCUMENT))
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is {document['format']!r}")
+        if document["version"] != VERSION:
+            raise _NewerFile(f"has format version {document['version']!r}")
+        report = None
+        if (ending := document["report"]) is not None:
+            report = Report(**ending | {name: _texts(name, ending[name]) for name in ("at_bounds", "choices")})
+        data, appended = self.data(document["data"]), document.get("appended", 0)
+        if not isinstance(appended, int) or not 0 <= appended < data.n:
+            raise ValueError(f"it has {appended!r} rows appended, of {data.n}")
+        if not isinstance(model := self.built(document["model"]), Fittable):
+            raise ValueError(f"it holds a {type(model).__name__}, which is not a model")
+        posterior = model.posterior(data, report)
+        posterior.__dict__["appended"] = appended
+        return posterior
+
+
+# What zipfile, json, NumPy and the constructors raise on contents that they cannot make sense of.
+_DAMAGE = (
+    *(zipfile.BadZipFile, EOFError, OSError),
+    *(ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError),
+)
+
+
+def load(path: Place) -> Posterior:
+    """The posterior that `save` wrote to a path or a binary file. Its factors are rebuilt on first use."""
+    if not isinstance(path, str | os.PathLike) and not hasattr(path, "seek"):
+        raise TypeError(f"path is a {type(path).__name__}; expected a file's name, or a file open for binary reading")
+    with open(path, "rb") if isinstance(path, str | os.PathLike) else contextlib.nullcontext(path) as file:
+        name = getattr(file, "name", "the file")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _Reader(archive, file.seek(0, os.SEEK_END)).posterior()
+        except _NewerFile as error:
+            raise ValueError(
+                f"{name} {error}, which fastgp {__version__} does not know; it needs a newer release"
+            ) from None
+        except _DAMAGE as error:
+            reason = f"it has no entry {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{name} is not a saved fastgp model, or is damaged or truncated: {reason}") from error

@@ -1,0 +1,1 @@
+"""What a fit returns: a latent predictor, a predictive distribution, and the queries on them."""

@@ -1,0 +1,205 @@
+"""Predictions through a likelihood, which integrate over the uncertainty of the latent function."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, labels
+from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
+from fastgp.linalg.arrays import Array, blocks, require_probability
+from fastgp.linalg.memory import require_memory
+from fastgp.posterior.prediction import Labels, Prediction, add_to_diagonals
+
+
+class LatentPrediction(Prediction):
+    """`mean` and `std` are of a new observation, and `latent_mean` and `latent_std` of the function.
+
+    An output of two classes counts as 0 and 1, so its mean is the later one's probability.
+    """
+
+    likelihoods: Sequence[Likelihood]
+    latent_mean: Array
+
+    def __init__(
+        self, likelihoods: Sequence[Likelihood], mean: Array, variance: Array, covariance: Callable[[], Array]
+    ) -> None:
+        """From the latent mean and variance, which are shaped as the results will be. NaN marks a cell to skip."""
+        self.__dict__.update(likelihoods=likelihoods, latent_mean=mean, latent_std=np.sqrt(variance), labels=Labels())
+        self.__dict__["_latent_covariance"] = covariance
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(latent_mean={self.latent_mean!r}, latent_std={self.latent_std!r})"
+
+    def _wide(self, values: Array) -> Array:
+        return values[:, None] if values.ndim == 1 else values
+
+    def _pieces(self, *more: Array) -> Iterator[tuple[Likelihood, tuple[Any, int], list[Array]]]:
+        """Blocks of each output: their likelihood, their cells, and there `more`, the latent mean and the variance."""
+        arrays = [self._wide(values) for values in (*more, self.latent_mean, self.latent_std**2)]
+        for j, likelihood in enumerate(self.likelihoods):
+            rows = np.flatnonzero(~np.isnan(sum(values[:, j] for values in arrays)))
+            for block in blocks(len(rows), 16 * FOCUSED_NODES):
+                yield likelihood, (rows[block], j), [values[rows[block], j] for values in arrays]
+
+    def _gathered(self, compute: Callable[..., Array], *more: Array) -> Array:
+        found = np.full(self.latent_mean.shape, np.nan)
+        for likelihood, cells, arrays in self._pieces(*more):
+            self._wide(found)[cells] = compute(likelihood, *arrays)
+        return found
+
+    @cached_property
+    def mean(self) -> Array:
+        return self._unless_known(self._gathered(lambda likelihood, *latent: likelihood.moments(*latent)[0]))
+
+    @cached_property
+    def std(self) -> Array:
+        return np.sqrt(self._unless_known(self._gathered(lambda part, *latent: part.moments(*latent)[1]), 0.0))
+
+    def knowing(self, Y: Array) -> LatentPrediction:
+        """This prediction, but certain of the values that Y has. The latent function stays uncertain."""
+        self.__dict__["_known"] = Y
+        return self
+
+    def _unless_known(self, values: Array, certain: Any = None) -> Array:
+        known = self.__dict__.get("_known")
+        return values if known is None else np.where(np.isnan(known), values, known if certain is None else certain)
+
+    def quantile(self, probability: float) -> Array:
+        require_probability("probability", probability)
+        return self._unless_known(self._gathered(lambda part, *latent: part.quantile(probability, *latent)))
+
+    def _require_memory(self) -> None:
+        rows, m = self._wide(self.latent_mean).shape
+        require_memory(24.0 * rows * m * m, f"the output covariance of {rows:,} rows")
+
+    @cached_property
+    def latent_covariance(self) -> Array:
+        """(n*, m, m): between a row's latent functions."""
+        self._require_memory()
+        return self.__dict__["_latent_covariance"]()
+
+    @cached_property
+    def output_covariance(self) -> Array:
+        """(n*, m, m): between a row's observations. Each pair takes one integral."""
+        latent, mean, (z, weights) = self.latent_covariance, self._wide(self.latent_mean), hermite()
+        found, centre, std = np.zeros(latent.shape), self._wide(self.mean), self._wide(self.latent_std)
+        for i, j in itertools.combinations(range(len(self.likelihoods)), 2):
+            # Both load equally on one normal z, and are independent given it.
+            correlation = latent[:, i, j] / np.maximum(std[:, i] * std[:, j], 1e-300)
+            share = np.minimum(np.abs(correlation), 1)
+            for node, weight in zip(z[:, 0], weights, strict=True):
+                first, second = (
+                    self.likelihoods[k].moments(
+                        mean[:, k] + sign * node * std[:, k] * np.sqrt(share), std[:, k] ** 2 * (1 - share)
+                    )[0]
+                    - centre[:, k]
+                    for k, sign in ((i, 1), (j, np.sign(correlation)))
+                )
+                found[:, i, j] += weight * first * second
+        spread = self._wide(self.std)
+        found *= (spread[:, :, None] > 0) & (spread[:, None] > 0)
+        return add_to_diagonals(found + found.transpose(0, 2, 1), spread**2)
+
+    def _codes(self, Y: Any, likelihoods: Sequence[Likelihood]) -> Array:
+        codes = labels.encode("Y", likelihoods, labels.read("Y", Y, self.labels.outputs))
+        if len(codes) != len(self.latent_mean):
+            raise ValueError(f"Y has {len(codes)} rows; expected one for each prediction, {len(self.latent_mean)}")
+        return codes
+
+    def log_density(self, Y: Any) -> Array:
+        codes = self._codes(Y, self.likelihoods)
+        return self._gathered(lambda likelihood, *arrays: likelihood.tilted(*arrays)[0], codes)
+
+    def _binary(self) -> dict[int, Bernoulli]:
+        found = {j: part for j, part in enumerate(self.likelihoods) if isinstance(part, Bernoulli)}
+        if not found:
+            raise AttributeError(f"the likelihood {self.likelihoods[0]!r} has no classes; use mean and std")
+        return found
+
+    @property
+    def probabilities(self) -> Array:
+        """Of the later class, shaped like Y. NaN in any output that is not a label."""
+        return np.where(np.isin(range(len(self.likelihoods)), list(self._binary())), self.mean, np.nan)
+
+    @property
+    def label(self) -> np.ndarray:
+        """The likelier class, shaped like Y. None in any output that is not a label."""
+        mean, classes = self._wide(self.mean), {j: labels.classes_of(part) for j, part in self._binary().items()}
+        is_uniform = len(classes) == mean.shape[1] and len({own.dtype.kind for own in classes.values()}) == 1
+        is_whole = is_uniform and not np.isnan(mean).any()
+        found = np.empty(mean.shape, np.result_type(*classes.values()) if is_whole else object)
+        for j, own in classes.items():
+            seen = ~np.isnan(mean[:, j])
+            found[seen, j] = own[(mean[seen, j] > 0.5).astype(np.intp)]
+        return found.reshape(self.mean.shape)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """a_label and a_probability for a label named a, a_mean and a_std for any other output, and the latent ones."""
+        latent = {"latent_mean": self.latent_mean, "latent_std": self.latent_std}
+        if not any(are_labels := [isinstance(part, Bernoulli) for part in self.likelihoods]):
+            return self._by_output(mean=self.mean, std=self.std, **latent)
+        every = self._by_output(label=self.label, probability=self.mean, mean=self.mean, std=self.std, **latent)
+        wanted = [keep for flag in are_labels for keep in (flag, flag, not flag, not flag, True, True)]
+        found = {name: values for (name, values), keep in zip(every.items(), wanted, strict=True) if keep}
+        return {name: np.array(values.tolist()) if values.dtype == object else values for name, values in found.items()}
+
+
+class ClassPrediction(LatentPrediction):
+    """Of three or more classes. Arrays are (n*, classes), and `mean` and `std` are of each class's indicator."""
+
+    likelihoods: Sequence[Categorical]
+
+    def __init__(self, likelihood: Categorical, mean: Array, covariance_of: Callable[[slice], Array]) -> None:
+        """`covariance_of` gives that of some rows, so that only a block of them is held at a time."""
+        variance, probabilities = np.full((2, *mean.shape), np.nan)
+        for block in blocks(len(mean), 8 * mean.shape[1] ** 2):
+            seen = ~np.isnan(mean[block, 0])
+            covariance = covariance_of(block)[seen]
+            variance[block][seen] = np.maximum(np.einsum("bjj->bj", covariance), 0)
+            probabilities[block][seen] = likelihood.probabilities(mean[block][seen], covariance)
+        super().__init__([likelihood], mean, variance, partial(covariance_of, slice(None)))
+        self.__dict__["_probabilities"] = probabilities
+
+    @cached_property
+    def mean(self) -> Array:
+        return self._unless_known(self.__dict__["_probabilities"])
+
+    @cached_property
+    def std(self) -> Array:
+        return np.sqrt(self.mean * np.maximum(1 - self.mean, 0))
+
+    @cached_property
+    def output_covariance(self) -> Array:
+        self._require_memory()
+        return add_to_diagonals(-self.mean[:, :, None] * self.mean[:, None], self.mean)
+
+    def quantile(self, probability: float) -> Array:
+        raise ValueError("classes have no order, so no quantiles or intervals; use probabilities")
+
+    @property
+    def probabilities(self) -> Array:
+        return self.mean
+
+    @property
+    def label(self) -> np.ndarray:
+        found, unseen = labels.classes_of(self.likelihoods[0])[self.mean.argmax(axis=1)], np.isnan(self.mean[:, 0])
+        return np.where(unseen, np.array(None), found) if unseen.any() else found
+
+    def log_density(self, Y: Any) -> Array:
+        """(n*,)."""
+        codes = self._codes(Y, self.likelihoods)[:, 0]
+        chosen = self.mean[np.arange(len(codes)), np.nan_to_num(codes).astype(np.intp)]
+        return np.where(np.isnan(codes), np.nan, np.log(np.maximum(chosen, 1e-300)))
+
+    def row_log_density(self, Y: Any) -> Array:
+        return self.log_density(Y)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """a_label, and a_probability_c for each class c."""
+        classes = self.likelihoods[0].classes
+        return self._by_output(label=self.label, **{f"probability_{c}": self.mean[:, j] for j, c in enumerate(classes)})

@@ -1,0 +1,91 @@
+"""What `print(posterior)` and a notebook show."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgp.data.tables import Column
+from fastgp.linalg.arrays import Array
+
+TITLE = "Gaussian process posterior"
+MOST_SHOWN = 10
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing from a file that a terminal would obey."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _names(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_SHOWN]) + (f", and {len(names) - MOST_SHOWN} more" if len(names) > MOST_SHOWN else "")
+
+
+def _described(name: str, column: Column) -> str:
+    if column.kind == "category":
+        return f"{name} ({len(column.categories)} categories)" if column.categories else f"{name} (categories)"
+    return name if column.kind == "number" else f"{name} (days)"
+
+
+def _relevance(values: Array, names: Sequence[str]) -> str:
+    ranked = np.argsort(-values, kind="stable")[:MOST_SHOWN]
+    rest = f", and {len(values) - MOST_SHOWN} lower" if len(values) > MOST_SHOWN else ""
+    return ", ".join(f"{names[column]}: {values[column]:.2f}" for column in ranked) + rest
+
+
+def _correlation(matrix: Array, names: Sequence[str]) -> str:
+    if len(matrix) <= MOST_SHOWN:
+        return "\n".join(
+            " ".join(f"{value:5.2f}" for value in row) + f"  {name}" for row, name in zip(matrix, names, strict=False)
+        )
+    low, middle, high = np.percentile(matrix[np.triu_indices(len(matrix), 1)], [0, 50, 100])
+    return f"from {low:.2f} to {high:.2f}, median {middle:.2f}"
+
+
+def summary_rows(posterior: Any) -> list[tuple[str, str]]:
+    gp, data, report = posterior.gp, posterior.data, posterior.report
+    missing = "" if data.is_complete else f" ({_counted(data.Y.size - data.count, 'cell')} missing)"
+    rows = [("data", f"{_counted(data.n, 'row')}, {_counted(data.d, 'input')}, {_counted(data.m, 'output')}{missing}")]
+    inputs, outputs = ([printable(name) for name in names] for names in (data.input_names, data.output_names))
+    if data.columns:
+        rows.append(("inputs", _names(list(map(_described, inputs, data.columns)))))
+    if data.named_outputs:
+        rows.append(("outputs", _names(outputs)))
+    rows += [("chosen", choice) for choice in (report.choices if report else ())]
+    rows += gp.described()
+    rows.append(("relevance", _relevance(posterior.relevance(), inputs)))
+    if data.m > 1 and gp.has_factorisation:
+        rows.append(("output correlation", _correlation(posterior.output_correlation(), outputs)))
+    jitter = f", jitter {posterior.jitter:.2g}" if posterior.jitter else ""
+    rows.append(("solver", f"{posterior.solver} ({'exact' if posterior.exact else 'approximate'}{jitter})"))
+    rows.append(("log likelihood", f"{posterior.log_likelihood:.8g}"))
+    rows.append(("fit", str(report) if report else "none: conditioned at the given parameters"))
+    return rows
+
+
+def summarise(posterior: Any) -> str:
+    rows = summary_rows(posterior)
+    indent = max(len(label) for label, _ in rows) + 4
+    lines = [f"  {label}".ljust(indent) + text.replace("\n", "\n" + " " * indent) for label, text in rows]
+    return "\n".join([TITLE, *lines])
+
+
+def as_html(posterior: Any) -> str:
+    """The summary as a table in the page's own colours. Inside <pre>, notebooks typeset no formulas."""
+    cell = "text-align:left;vertical-align:top;padding:0.25em 1em 0.25em 0"
+    plain = "margin:0;padding:0;border:0;background:none;white-space:pre-wrap"
+    rows = "".join(
+        f'<tr><th style="{cell};white-space:nowrap">{html.escape(label)}</th>'
+        f'<td style="{cell}"><pre style="{plain}">{html.escape(text)}</pre></td></tr>'
+        for label, text in summary_rows(posterior)
+    )
+    return f'<table><caption style="{cell};caption-side:top"><b>{TITLE}</b></caption>{rows}</table>'

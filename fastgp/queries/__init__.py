@@ -1,1 +1,0 @@
-"""What is worked out from any factorisation: held-out values, derivatives, relevance and draws."""
