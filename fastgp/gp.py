@@ -18,7 +18,6 @@ from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
 from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
-from fastgp.parameters import Parameter
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.latent import LatentPosterior, refuse_known_variance
 from fastgp.solvers.choice import check_solver, choose, for_evidence
@@ -44,7 +43,7 @@ class GP(Prior, Fittable):
 
     def check(self) -> None:
         super().check()
-        self.__dict__["warp"] = as_warp(self.warp)
+        self._settle(warp=as_warp(self.warp))
         if self.likelihood is not None:
             self._settle_noise(as_likelihood(self.likelihood), self.arguments()["noise"])
         if self.is_latent:
@@ -64,10 +63,7 @@ class GP(Prior, Fittable):
             )
         elif noise is not None:
             likelihood, noise = likelihood.with_noise(noise), None
-        rules = {name: rule for name, rule in self.own_rules.items() if name != "noise"}
-        if isinstance(noise, Parameter):
-            rules["noise"], noise = noise, noise.value
-        self.__dict__.update(likelihood=likelihood, noise=noise, _rules=rules)
+        self._settle(likelihood=likelihood, noise=noise)
 
     def meet(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
         """With the likelihood and the classes that Y implies, and its labels as class numbers."""

@@ -130,7 +130,16 @@ class Component:
         return isinstance(value, Component)
 
     def check(self) -> None:
-        """Refuse fields that do not go together."""
+        """Refuse fields that do not go together, and `_settle` any that can be given in several forms."""
+
+    def _settle(self, **values: Any) -> None:
+        """Set fields while the component is being made. Each takes the rule that it comes in, or else has none."""
+        for name, value in values.items():
+            if isinstance(value, Parameter):
+                self.__dict__["_rules"], value = {**self.own_rules, name: value}, value.value
+            elif name in self.__dict__.get("_rules", ()):
+                self.__dict__["_rules"] = {other: rule for other, rule in self.own_rules.items() if other != name}
+            self.__dict__[name] = value
 
     @property
     def own_rules(self) -> dict[str, Parameter]:
@@ -200,6 +209,12 @@ class Component:
                 value = np.clip(value, *rule.limits)  # a bound comes back from its logarithm a little off
             changed.__dict__[name] = read_only(value.copy()) if getattr(value, "ndim", 0) else float(value)
         return changed
+
+    def at(self: Self, **values: Any) -> Self:
+        """A copy at trial values, which are neither checked nor copied."""
+        trial = object.__new__(type(self))
+        trial.__dict__.update(self.__dict__, **values)
+        return trial
 
     def recast(self, kind: type[Self]) -> Self:
         """A copy as a class with the same fields."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -65,7 +64,7 @@ class Custom(Kernel):
         return {}
 
     def check(self) -> None:
-        self.__dict__["columns"] = as_positions("columns", self.columns)
+        self._settle(columns=as_positions("columns", self.columns))
 
     def domains(self) -> dict[str, Domain]:
         """Of the parameters that the subclass declares."""
@@ -95,10 +94,8 @@ class _Lowered:
         self.slots = [slot for slots in spans.values() for slot in slots]
 
     def _at(self, theta: Array) -> Custom:
-        kernel = copy.copy(self.kernel)
-        for name, slots in self.spans.items():
-            kernel.__dict__[name] = theta[span(slots)].reshape(self.shapes[name]).copy()[()]
-        return kernel
+        values = {name: theta[span(slots)].reshape(self.shapes[name]).copy()[()] for name, slots in self.spans.items()}
+        return self.kernel.at(**values)
 
     def _checked(self, what: str, given: Any, shape: tuple[int, ...]) -> Array:
         values = as_floats(f"{self.name}.{what}", given)

@@ -44,7 +44,7 @@ class Scaled(Kernel):
     profile: ClassVar[str] = "squared_exponential"
 
     def check(self) -> None:
-        self.__dict__["columns"] = as_positions("columns", self.columns)
+        self._settle(columns=as_positions("columns", self.columns))
         if not self.ard and np.ndim(self.lengthscale) > 0:
             raise ValueError(f"lengthscale has {self.lengthscale.size} values but ard=False; give one number")
 

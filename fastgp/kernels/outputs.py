@@ -70,9 +70,9 @@ class ICM(OutputKernel):
 
     def check(self) -> None:
         require_input_kernel("ICM", self.kernel)
-        self.__dict__["outputs"] = as_positions("outputs", self.outputs)
+        self._settle(outputs=as_positions("outputs", self.outputs))
         if self.rank is None and np.ndim(self.W) == 2:
-            self.__dict__["rank"] = self.W.shape[1]
+            self._settle(rank=self.W.shape[1])
         if self.rank is None and (self.W is not None or self.kappa is not None):
             raise ValueError("W and kappa belong to a low-rank ICM; give rank, or W shaped (m, rank)")
         if self.rank is not None:
@@ -121,11 +121,11 @@ class Independent(Combination, OutputKernel):
     outputs: Any = None
 
     def __init__(self, kernels: Kernel | Sequence[Kernel] = ICM.kernel, *more: Kernel, outputs: Any = None) -> None:
-        self.__dict__["outputs"] = outputs
+        self._settle(outputs=outputs)
         super().__init__((*kernels, *more) if isinstance(kernels, Sequence) else (kernels, *more))
 
     def check(self) -> None:
-        self.__dict__["outputs"] = as_positions("outputs", self.outputs)
+        self._settle(outputs=as_positions("outputs", self.outputs))
         for kernel in self.kernels or [None]:
             require_input_kernel("Independent", kernel)
 
@@ -190,7 +190,7 @@ class Convolved(OutputKernel):
     columns: Any = None
 
     def check(self) -> None:
-        self.__dict__["columns"] = as_positions("columns", self.columns)
+        self._settle(columns=as_positions("columns", self.columns))
 
     @property
     def output_count(self) -> int:
@@ -260,7 +260,7 @@ class LatentOutputs(OutputKernel):
     def check(self) -> None:
         require_input_kernel("LatentOutputs", self.kernel)
         if np.ndim(self.positions) == 2:
-            self.__dict__["dimensions"] = self.positions.shape[1]
+            self._settle(dimensions=self.positions.shape[1])
         require_count("dimensions", self.dimensions)
 
     @property

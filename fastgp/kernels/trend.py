@@ -30,7 +30,7 @@ class Trend(Scaled):
         origin = as_floats("origin", self.origin)
         if origin.ndim > 1 or not np.isfinite(origin).all():
             raise ValueError(f"origin is {self.origin!r}; expected a finite number, or one for each column")
-        self.__dict__["origin"] = read_only(origin.copy()) if origin.ndim else float(origin)
+        self._settle(origin=read_only(origin.copy()) if origin.ndim else float(origin))
 
     def _completed(self, factor: Factor, scope: Scope) -> Factor:
         count = len(factor.columns)

@@ -197,12 +197,6 @@ class Likelihood(Component):
             guesses[name] = Guess(start, 1.0, "real", width=10.0) if is_real else scales.ratio(start, np.inf)
         return guesses
 
-    def at(self, **values: Any) -> Likelihood:
-        """A copy at trial values, which are not checked against any bounds."""
-        trial = object.__new__(type(self))
-        trial.__dict__.update(self.__dict__, **values)
-        return trial
-
     def per_output(self, m: int) -> list[Likelihood]:
         return [self] * m
 

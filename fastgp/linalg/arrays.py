@@ -74,6 +74,11 @@ def read_only(array: Array) -> Array:
     return array
 
 
+def add_to_diagonals(matrices: Array, values: Array | float) -> Array:
+    np.einsum("bjj->bj", matrices)[:] += values
+    return matrices
+
+
 def runs(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 

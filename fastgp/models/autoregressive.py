@@ -18,13 +18,13 @@ from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
 from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel, resolve_positions
-from fastgp.linalg.arrays import Array, blocks, require_count
+from fastgp.linalg.arrays import Array, add_to_diagonals, blocks, require_count
 from fastgp.linalg.memory import DEFAULT_BUDGET, require_memory
 from fastgp.lowering.scales import Spread
 from fastgp.parameters import Component, Self, describe
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditionals import Moments
-from fastgp.posterior.prediction import Prediction, add_to_diagonals
+from fastgp.posterior.prediction import Prediction
 from fastgp.posterior.relevance import shuffling_effects
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import as_warp
@@ -70,7 +70,7 @@ class Autoregressive(Fittable):
     def check(self) -> None:
         if self.kernel is not None:
             require_input_kernel("Autoregressive", self.kernel)
-        self.__dict__.update(warp=as_warp(self.warp), stages=tuple(self.stages))
+        self._settle(warp=as_warp(self.warp), stages=tuple(self.stages))
 
     def children(self) -> Iterator[tuple[str, Component]]:
         yield from super().children()

@@ -61,13 +61,13 @@ class OrthogonalMixing(Fittable):
 
     def check(self) -> None:
         if self.kernel is not None and not isinstance(self.kernel, Independent):
-            self.__dict__["kernel"] = Independent(self.kernel)
+            self._settle(kernel=Independent(self.kernel))
         listed = 0 if self.kernel is None else len(self.kernel.kernels)
         asked = [self.rank, self.mixing.shape[-1] if np.ndim(self.mixing) else None, listed if listed > 1 else None]
         counts = {count for count in asked if count is not None}
         if len(counts) > 1 or not all(isinstance(count, int | np.integer) and count > 0 for count in counts):
             raise ValueError(f"rank, mixing and kernel ask for {counts} latent GPs; expected one count from 1 up")
-        self.__dict__["rank"] = next(iter(counts), None)
+        self._settle(rank=next(iter(counts), None))
 
     def _parts(self, m: int) -> tuple[Array, Array]:
         """U and the scale."""

@@ -12,12 +12,12 @@ from fastgp.data import tables
 from fastgp.data.dataset import Data, as_known_variance
 from fastgp.fitting.report import Report
 from fastgp.io.writing import Place, save
-from fastgp.linalg.arrays import Array, Indices, Mask, evenly_spaced, require_count
+from fastgp.linalg.arrays import Array, Indices, Mask, add_to_diagonals, evenly_spaced, require_count
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.conditionals import Imputation, Moments, leave_one_out
 from fastgp.posterior.covariance import joint_covariance, square_covariance
 from fastgp.posterior.gradients import Gradient, mean_gradient, std_gradient
-from fastgp.posterior.prediction import Labels, Prediction, add_to_diagonals
+from fastgp.posterior.prediction import Labels, Prediction
 from fastgp.posterior.relevance import DEFAULT_THRESHOLD, selected, shuffling_effects
 from fastgp.posterior.sampling import latent_draws, noise_draws
 from fastgp.posterior.summary import as_html, summarise

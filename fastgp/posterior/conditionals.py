@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, Indices, blocks
-from fastgp.posterior.prediction import add_to_diagonals
+from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, blocks
 from fastgp.solvers.approximation import inverse_among
 from fastgp.solvers.protocol import Factorisation
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
-from fastgp.linalg.arrays import Array, blocks, require_probability
+from fastgp.linalg.arrays import Array, add_to_diagonals, blocks, require_probability
 from fastgp.linalg.memory import require_memory
-from fastgp.posterior.prediction import Labels, Prediction, add_to_diagonals
+from fastgp.posterior.prediction import Labels, Prediction
 
 
 class LatentPrediction(Prediction):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgp.data import tables
-from fastgp.linalg.arrays import Array, require_probability
+from fastgp.linalg.arrays import Array, add_to_diagonals, require_probability
 from fastgp.linalg.memory import require_memory
 
 
@@ -102,8 +102,3 @@ class Prediction:
         if library not in (None, *tables.LIBRARIES):
             raise ValueError(f"library is {library!r}; expected one of {tables.listed(tables.LIBRARIES)}")
         return tables.to_frame(self.columns(), library or self.labels.library or "pandas", self.labels.rows)
-
-
-def add_to_diagonals(matrices: Array, values: Array | float) -> Array:
-    np.einsum("bjj->bj", matrices)[:] += values
-    return matrices

@@ -11,8 +11,7 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array, blocks
-from fastgp.posterior.prediction import add_to_diagonals
+from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
 from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan
 from fastgp.solvers.protocol import Evaluation, Factorisation, Plan
 

@@ -14,8 +14,7 @@ from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.quadrature import log_softmax
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array
-from fastgp.posterior.prediction import add_to_diagonals
+from fastgp.linalg.arrays import Array, add_to_diagonals
 from fastgp.solvers.inference.laplace import AtMode
 from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.protocol import paired_products

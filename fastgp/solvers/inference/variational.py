@@ -16,8 +16,7 @@ import numpy as np
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import NotPositiveDefinite, multiply
-from fastgp.linalg.arrays import Array, Indices, evenly_spaced
-from fastgp.posterior.prediction import add_to_diagonals
+from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, evenly_spaced
 from fastgp.solvers.inducing.selection import pivots
 from fastgp.solvers.inference.acceleration import MEMORY, Sweep, settle
 from fastgp.solvers.inference.sites import Approximation, SitePlan, as_sites
