@@ -1,4 +1,4 @@
-"""Runs the suites in this folder and prints their tables as Markdown."""
+"""Runs the suites in this folder and prints their tables as Markdown. `league --help` describes the league."""
 
 import argparse
 import compileall
@@ -57,6 +57,8 @@ def run_suite(suite: str, options: argparse.Namespace) -> Iterator[dict[str, Any
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["league"]:
+        return importlib.import_module("bench.league.command").main(sys.argv[2:])
     names = suite_names()
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"some of {', '.join(names)}; by default, all")
