@@ -17,11 +17,11 @@ from fastgp.fitting.latent import factorise_latent, fit_latent
 from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
+from fastgp.inference.choice import check_inference, is_inference
 from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.latent import LatentPosterior, refuse_known_variance
 from fastgp.solvers.choice import check_solver, choose, for_evidence
-from fastgp.solvers.inference.choice import check_inference, is_inference
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import as_warp
 

@@ -298,8 +298,8 @@ SWITCHES = {
 @pytest.mark.parametrize("name", SWITCHES)
 def test_the_error_does_not_jump_where_the_solver_changes(name, rng, monkeypatch):
     (f, observe, flops, budget), (X, new) = SWITCHES[name], rng.random((2, 1000, 2))
-    for limit in ("choice.EXACT_FIT", "choice.EXACT_POSTERIOR", "inference.choice.DENSE_FLOPS"):
-        monkeypatch.setattr(f"fastgp.solvers.{limit}", flops)
+    for limit in ("solvers.choice.EXACT_FIT", "solvers.choice.EXACT_POSTERIOR", "inference.choice.DENSE_FLOPS"):
+        monkeypatch.setattr(f"fastgp.{limit}", flops)
     Y = observe(f(X), rng)
     gp = fastgp.fit(X[:100], Y[:100], max_memory=budget).gp
 

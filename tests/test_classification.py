@@ -205,8 +205,8 @@ def test_a_head_start_on_fewer_rows_ends_as_well(Y, monkeypatch):
 
 @pytest.mark.parametrize(("frequency", "solver"), [(0.2, "variational"), (3.0, "ep")])
 def test_a_fit_leaves_inducing_points_that_miss_too_much(frequency, solver, monkeypatch):
-    monkeypatch.setattr("fastgp.solvers.inference.choice.DENSE_FLOPS", 0)
-    monkeypatch.setattr("fastgp.solvers.inference.choice.INDUCING_POINTS", 32)
+    monkeypatch.setattr("fastgp.inference.choice.DENSE_FLOPS", 0)
+    monkeypatch.setattr("fastgp.inference.choice.INDUCING_POINTS", 32)
     y = np.sin(frequency * NEW).prod(axis=1) + (frequency < 1) * NEW[:, 0] > 0.1 * np.cos(np.arange(300.0) ** 2)
     post = fastgp.fit(NEW, y, kernel=k.SE())
     assert post.solver == pickle.loads(pickle.dumps(post)).solver == solver

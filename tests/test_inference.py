@@ -10,7 +10,7 @@ from scipy import special
 from fastgp import GP, means, naive, solvers
 from fastgp import kernels as k
 from fastgp import likelihoods as lk
-from fastgp.solvers.inference.leave_one_out import HeldSites
+from fastgp.inference.leave_one_out import HeldSites
 
 KERNEL = k.Matern52([0.9, 1.6], 1.7)
 B = covariance_matrix(np.random.default_rng(0), 3)
@@ -80,11 +80,11 @@ def test_gradient_matches_differences(name, solver, rng):
 def test_leave_one_out_gradient_matches_differences(name, rng):
     gp, X, Y = problem(name)
     found = gp.replace(solver=SPARSE).condition(X, Y).factorisation
-    sites, theta = found.resumable(), found.theta
+    theta = found.theta
     direction = rng.normal() * theta * (np.arange(len(theta)) < found.model.layout.zero)
     direction[:2] *= [1.5, -0.5]
-    above, below = (HeldSites(found.plan, sites, theta + h * direction).log_likelihood for h in (1e-5, -1e-5))
-    assert_close(np.dot(HeldSites(found.plan, sites, theta).gradient(), direction), (above - below) / 2e-5, 1e-4)
+    above, below = (HeldSites(found, theta + h * direction).log_likelihood for h in (1e-5, -1e-5))
+    assert_close(np.dot(HeldSites(found, theta).gradient(), direction), (above - below) / 2e-5, 1e-4)
 
 
 @pytest.mark.parametrize("solver", ["laplace", "ep", "variational"])

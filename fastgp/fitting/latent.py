@@ -17,15 +17,16 @@ from fastgp.fitting.optimise import descend
 from fastgp.fitting.prior import AnyPrior, Prior
 from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.fitting.smoothness import fit_search
+from fastgp.inference.choice import choose_inference, finer_than, for_objective, method_for
+from fastgp.inference.leave_one_out import leave_one_out
+from fastgp.inference.sites import SitePlan
 from fastgp.kernels import ICM, Kernel, Matern32, Matern52
 from fastgp.kernels.trend import Trend
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg.arrays import Array, Indices
-from fastgp.solvers.inference.choice import Inference, choose_inference, finer_than, for_objective, method_for
-from fastgp.solvers.inference.leave_one_out import leave_one_out
-from fastgp.solvers.inference.sites import SitePlan
-from fastgp.solvers.protocol import Factorisation
+from fastgp.solvers.methods import Inference
+from fastgp.solvers.protocol import Evaluation, Factorisation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.
 LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.5, 1.4
@@ -52,7 +53,7 @@ class LatentSearch(Search[AnyPrior]):
     """Each evaluation starts from the sites of the last."""
 
     model: LatentModel
-    inherited: Any = None  # sites
+    carried: Any = None
 
     def __init__(self, prior: AnyPrior, data: Data, options: Options) -> None:
         super().__init__(prior, data, options)
@@ -78,13 +79,11 @@ class LatentSearch(Search[AnyPrior]):
 
     @cached_property
     def plan(self) -> SitePlan:
-        plan = choose_inference(self.model, self.data, self.prior.solver, self.prior.max_memory)
-        plan.slack, plan.last = SLACK[self.options.objective] * self.tolerance, self.inherited
-        return plan
+        return choose_inference(self.model, self.data, self.prior.solver, self.prior.max_memory)
 
     def variant(self, prior: AnyPrior) -> LatentSearch[AnyPrior]:
         other: Any = super().variant(prior)
-        other.inherited = self.plan.last
+        other.carried = self.carried
         return other
 
     def starting_at(self, theta: Array) -> LatentSearch[AnyPrior]:
@@ -93,20 +92,25 @@ class LatentSearch(Search[AnyPrior]):
         other.start[signals] = np.maximum(other.start[signals], np.minimum(self.start[signals], LEAST_SIGNAL))
         return other
 
+    def _evaluate(self, theta: Array) -> Evaluation:
+        evaluate = partial(leave_one_out, self.plan) if self.options.objective == "loo" else self.plan.evaluate
+        found = evaluate(theta, self.carried, SLACK[self.options.objective] * self.tolerance)
+        self.carried = found.carried
+        return found
+
     def at(self, u: Array) -> Point | None:
-        plan: Any = self.plan
-        evaluate = partial(leave_one_out, plan) if self.options.objective == "loo" else plan.factor
-        return Objective(self.coordinates, evaluate, self.options.progress).at(u)
+        return Objective(self.coordinates, self._evaluate, self.options.progress).at(u)
 
     def descend_from(self, u: Array, tolerance: float, rival: float = math.inf) -> Outcome | None:
         """Inducing points hold still during a descent, and are chosen again for where it ends."""
         outcome, enough = super().descend_from(u, tolerance, rival), max(1, ROUND_GAIN * self.data.count)
         for _ in range(MOST_ROUNDS):
-            if outcome is None or not outcome.converged or not self.plan.drop_choices(outcome.point.evaluation, enough):
+            if outcome is None or not outcome.converged or not (again := outcome.point.evaluation.chosen_again(enough)):
                 break
+            before, self.carried = self.carried, again
             start = self.at(outcome.point.u)
             if start is None or start.value > outcome.point.value - enough:
-                self.plan.restore_choices()
+                self.carried = before
                 break
             outcome = descend(start, tolerance, rival)
         return outcome
@@ -135,7 +139,6 @@ def _scout(search: LatentSearch[AnyPrior], prior: AnyPrior, smoothness: bool) ->
         return _fit(LatentSearch(prior, data, roughly), prior, smoothness)
     if plan.flops < SCOUT_FLOPS or data.count < SCOUTED_VALUES or data.n < SCOUTED_ROWS_PER_INPUT * max(data.d, 6):
         return None
-    prior = prior.replace(solver=search.method.coarser(plan))
     scout = LatentSearch(prior, learning_rows(prior, data, int(SCOUT_SHARE * data.n)), roughly)
     silent, signals = scout.start.copy(), scout.coordinates.with_role("signal")
     silent[signals] = scout.coordinates.lower[signals]

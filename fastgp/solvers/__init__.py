@@ -2,7 +2,7 @@
 
 from fastgp.solvers.dense import Dense
 from fastgp.solvers.inducing import Inducing
-from fastgp.solvers.inference.choice import ExpectationPropagation, Laplace, Variational
+from fastgp.solvers.methods import ExpectationPropagation, Laplace, Variational
 from fastgp.solvers.protocol import Solver
 from fastgp.solvers.structured import ConjugateGradients, Grid, Kronecker
 from fastgp.solvers.vecchia import Vecchia

@@ -7,20 +7,22 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data
+from fastgp.inference.acceleration import Sweep, settle
+from fastgp.inference.sites import Carried, DenseSitePlan, DenseSites, as_sites
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg.arrays import Array
-from fastgp.solvers.inference.acceleration import Sweep, settle
-from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites, as_sites
 
 DAMPING = 0.9
 
 
 class Propagation(DenseSites):
-    def __init__(self, plan: PropagationPlan, theta: Array) -> None:
+    def __init__(self, plan: PropagationPlan, theta: Array, start: Carried, tolerance: float) -> None:
         super().__init__(plan, theta)
-        start = self._matched(self.level, self.prior_variance)[1] if plan.last is None else plan.last
-        sites, self.converged = settle(self._sweep, start, plan.tolerance, DAMPING)
-        plan.remember(sites + DAMPING * (self.target - sites))
+        seen = self.data.observed
+        first = self._matched(self.level, self.prior_variance)[1] if start.sites is None else start.sites[:, seen]
+        sites, self.converged = settle(self._sweep, first, tolerance, DAMPING)
+        ahead = sites + DAMPING * (self.target - sites)
+        self.carried = Carried(sites=np.array([self.cells.scatter(part) for part in ahead]))
         fit = np.dot(self.weights, self.cavity[0] - self.level)
         self.log_likelihood = float(np.sum(self.mass - 0.5 * np.log(self.ratio)) - 0.5 * (self.log_determinant() + fit))
 
@@ -50,5 +52,5 @@ class PropagationPlan(DenseSitePlan):
     def __init__(self, model: LatentModel, data: Data) -> None:
         super().__init__(model, data, sweeps=8)
 
-    def factor(self, theta: Array) -> Propagation:
-        return Propagation(self, theta)
+    def approximate(self, theta: Array, start: Carried, tolerance: float) -> Propagation:
+        return Propagation(self, theta, start, tolerance)

@@ -14,14 +14,14 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data, distinct_rows
+from fastgp.inference.acceleration import MEMORY, Sweep, settle
+from fastgp.inference.sites import Approximation, Carried, SitePlan, as_sites
+from fastgp.inference.whitened import Belief, Whitened, families
 from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import NotPositiveDefinite, multiply
 from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, evenly_spaced
 from fastgp.solvers.inducing.selection import pivots
-from fastgp.solvers.inference.acceleration import MEMORY, Sweep, settle
-from fastgp.solvers.inference.sites import Approximation, SitePlan, as_sites
-from fastgp.solvers.inference.whitened import Belief, Whitened, families
-from fastgp.solvers.protocol import Evaluation, Factorisation, paired_products
+from fastgp.solvers.protocol import Factorisation, paired_products
 
 KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
 CANDIDATES_PER_POINT = 16
@@ -61,21 +61,11 @@ class VariationalPlan(SitePlan):
         return [slice(first, None, count) for first in range(count)]
 
     def inducing_points(self, theta: Array) -> Array:
-        """Chosen at the first θ that asks, and then kept."""
-        if self.Z is None:
-            X = self.data.X[evenly_spaced(self.data.n, CANDIDATES_PER_POINT * self.most_points)]
-            X = X[np.sort(distinct_rows(X)[0])]
-            self.Z = self._pivots(theta, X) if self.chooses else X[evenly_spaced(len(X), self.most_points)]
-        return self.Z
-
-    def drop_choices(self, found: Evaluation, least_gain: float) -> bool:
-        if not self.chooses or not isinstance(found, Sparse) or 2 * found.shortfall() * self.data.count < least_gain:
-            return False
-        self.dropped, self.Z = self.Z, None
-        return True
-
-    def restore_choices(self) -> None:
-        self.Z = self.dropped
+        if self.Z is not None:
+            return self.Z
+        X = self.data.X[evenly_spaced(self.data.n, CANDIDATES_PER_POINT * self.most_points)]
+        X = X[np.sort(distinct_rows(X)[0])]
+        return self._pivots(theta, X) if self.chooses else X[evenly_spaced(len(X), self.most_points)]
 
     def _pivots(self, theta: Array, X: Array) -> Array:
         """All outputs share the points, and the more precise their sites, the less of the prior may be left out."""
@@ -90,8 +80,9 @@ class VariationalPlan(SitePlan):
             inputs, theta, X, inputs.program.diagonal(theta, X) / strength + 1e-300, self.most_points, UNEXPLAINED
         )
 
-    def factor(self, theta: Array) -> Sparse:
-        return Sparse(self, theta).optimised()
+    def approximate(self, theta: Array, start: Carried, tolerance: float) -> Sparse:
+        held = start.points if start.chosen_for is self.model else None
+        return Sparse(self, theta, self.inducing_points(theta) if held is None else held).optimised(start, tolerance)
 
 
 class Batch:
@@ -125,9 +116,8 @@ class Sparse(Approximation):
 
     plan: VariationalPlan
 
-    def __init__(self, plan: VariationalPlan, theta: Array) -> None:
+    def __init__(self, plan: VariationalPlan, theta: Array, Z: Array) -> None:
         super().__init__(plan, theta)
-        Z = plan.inducing_points(theta)
         self.data = replace(plan.data, X=Z, Y=np.zeros((len(Z), self.model.m)), repeats=None)
         self.parts = [Whitened(family, theta, Z) for family in plan.families]
         self.kept = [Batch(self, rows) for rows in plan.batches] if plan.keeps_features else None
@@ -212,17 +202,21 @@ class Sparse(Approximation):
         target = as_sites(self.wanted, self.slopes, self.moments_at[0])
         return Sweep(target, np.concatenate(residual, axis=None), self.log_likelihood)
 
-    def optimised(self) -> Sparse:
-        plan, sites, damping = self.plan, self.plan.last, JOINT_DAMPING if self.model.is_joint else 1.0
+    def optimised(self, start: Carried, tolerance: float) -> Sparse:
+        plan, sites, damping = self.plan, start.sites, JOINT_DAMPING if self.model.is_joint else 1.0
         if sites is None:
             sites = self._stochastic_sweep() if len(plan.batches) > 1 else self._first_sites()
         with np.errstate(all="ignore"):
-            sites, self.converged = settle(self._sweep, sites, plan.tolerance, damping)
+            sites, self.converged = settle(self._sweep, sites, tolerance, damping)
         if not np.isfinite(self.log_likelihood):
             raise NotPositiveDefinite("the expected log likelihood is not finite at these parameters")
-        if self.converged:
-            plan.remember(self.resumable())
+        self.carried = Carried(None, self.resumable() if self.converged else start.sites, self.data.X, self.model)
         return self
+
+    def chosen_again(self, least_gain: float) -> Carried | None:
+        if not self.plan.chooses or 2 * self.shortfall() * self.plan.data.count < least_gain:
+            return None
+        return self.carried._replace(points=self.plan.inducing_points(self.theta))
 
     def shortfall(self) -> float:
         """The nats for each value that the bound loses to the part of f that the inducing points miss."""

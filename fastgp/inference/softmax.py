@@ -11,12 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data
+from fastgp.inference.laplace import AtMode
+from fastgp.inference.sites import Carried, SitePlan
 from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.quadrature import log_softmax
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array, add_to_diagonals
-from fastgp.solvers.inference.laplace import AtMode
-from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.protocol import paired_products
 
 LEAST_LOG_PROBABILITY = -60.0
@@ -29,18 +29,18 @@ class SoftmaxPlan(SitePlan):
         super().__init__(model, data)
         self.flops, self.memory = 7.0 * data.m * data.n**3, 8.0 * (3 * data.m + len(model.terms) + 3) * data.n**2
 
-    def factor(self, theta: Array) -> SoftmaxLaplace:
-        return SoftmaxLaplace(self, theta)
+    def approximate(self, theta: Array, start: Carried, tolerance: float) -> SoftmaxLaplace:
+        return SoftmaxLaplace(self, theta, start, tolerance)
 
 
 class SoftmaxLaplace(AtMode):
-    def __init__(self, plan: SoftmaxPlan, theta: Array) -> None:
+    def __init__(self, plan: SoftmaxPlan, theta: Array, start: Carried, tolerance: float) -> None:
         super().__init__(plan, theta)
         self.X = self.data.X[self.data.observed[0]]
         self.shape = (self.model.m, len(self.X))
         self.K = [term.program.matrix(theta, self.X, self.X) for term in self.model.terms]
         self.term_of = {c: t for t, term in enumerate(self.model.terms) for c in term.outputs}
-        self.climb()
+        self.climb(start, tolerance)
 
     def times(self, vector: Array) -> Array:
         vectors, product = vector.reshape(self.shape), np.empty(self.shape)

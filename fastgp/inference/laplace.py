@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data
+from fastgp.inference.sites import Carried, DenseSitePlan, DenseSites, OnCells
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
 from fastgp.linalg.arrays import Array
-from fastgp.solvers.inference.sites import DenseSitePlan, DenseSites, OnCells
 
 MOST_STEPS, MOST_HALVINGS = 200, 60
 NEAR_MODE = 1e-5  # nats; from here on a gain is too small to check against rounding
@@ -65,19 +65,19 @@ class AtMode(OnCells):
             step, change = step / 2, change / 2
         return False
 
-    def approach(self) -> None:
+    def approach(self, last: Array | None) -> None:
         """Move from the prior mean to somewhere that Newton's method can start from."""
-        if (last := self.plan.last) is not None:
+        if last is not None:
             slope = self.linearise(last)
             step = self.relax(slope + self.weigh(last - self.level))
             self._advance(step, self.times(step))
 
-    def climb(self) -> None:
+    def climb(self, start: Carried, tolerance: float) -> None:
         self.weights, self.f = np.zeros(len(self.level)), self.level
         self.height = self._height(self.weights, self.f)
         if self.height == -math.inf:
             raise NotPositiveDefinite("the likelihood's log density is not finite at the prior mean")
-        self.approach()
+        self.approach(start.mode)
         previous = math.inf
         for _ in range(MOST_STEPS):
             residual = self.linearise(self.f) - self.weights
@@ -85,13 +85,12 @@ class AtMode(OnCells):
             change = self.times(step)
             gain = abs(float(np.dot(residual, change)))
             # The determinant is only first order in the distance from the mode, where the gain is second order.
-            settled = gain < max(self.plan.tolerance**2, LEAST_GAIN) or previous <= gain < NEAR_MODE
+            settled = gain < max(tolerance**2, LEAST_GAIN) or previous <= gain < NEAR_MODE
             if not self._advance(step, change, gain > NEAR_MODE) or settled:
                 break
             previous = gain
         self.converged = self.converged and gain < 100 * NEAR_MODE
-        if self.model.is_log_concave:
-            self.plan.remember(self.f)
+        self.carried = Carried(mode=self.f if self.model.is_log_concave else None)
 
     @cached_property
     def log_likelihood(self) -> float:  # type: ignore[override]
@@ -141,14 +140,10 @@ class CellByCell(AtMode):
 class DenseLaplace(DenseSites, CellByCell):
     """Where H is negative, as at an outlier, the site has no precision. The mode and the gradient use H itself."""
 
-    def __init__(self, plan: DenseSitePlan, theta: Array) -> None:
-        super().__init__(plan, theta)
-        self.climb()
-
-    def approach(self) -> None:
+    def approach(self, last: Array | None) -> None:
         """With several modes, steps on a lower bound lead to one that explains most of the data."""
         if self.model.is_log_concave:
-            super().approach()
+            super().approach(last)
             return
         for _ in range(CAUTIOUS_STEPS):
             before = self.height
@@ -195,5 +190,7 @@ class LaplacePlan(DenseSitePlan):
     def __init__(self, model: LatentModel, data: Data) -> None:
         super().__init__(model, data, sweeps=3 if model.is_log_concave else 8)
 
-    def factor(self, theta: Array) -> DenseLaplace:
-        return DenseLaplace(self, theta)
+    def approximate(self, theta: Array, start: Carried, tolerance: float) -> DenseLaplace:
+        found = DenseLaplace(self, theta)
+        found.climb(start, tolerance)
+        return found

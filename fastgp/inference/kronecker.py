@@ -12,14 +12,14 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data
+from fastgp.inference.laplace import CellByCell
+from fastgp.inference.sites import Carried, SitePlan
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.conjugate import conjugate_gradients
 from fastgp.lowering.program import span
 from fastgp.solvers.dense import DensePlan
-from fastgp.solvers.inference.laplace import CellByCell
-from fastgp.solvers.inference.sites import SitePlan
 from fastgp.solvers.protocol import Unsuitable, paired_products
 
 PROBES = 16
@@ -51,18 +51,18 @@ class KroneckerLaplacePlan(SitePlan):
         """(probes, cells), each of length one."""
         return np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, self.data.count)) / np.sqrt(self.data.count)
 
-    def factor(self, theta: Array) -> KroneckerLaplace:
-        return KroneckerLaplace(self, theta)
+    def approximate(self, theta: Array, start: Carried, tolerance: float) -> KroneckerLaplace:
+        return KroneckerLaplace(self, theta, start, tolerance)
 
 
 class KroneckerLaplace(CellByCell):
     plan: KroneckerLaplacePlan
 
-    def __init__(self, plan: KroneckerLaplacePlan, theta: Array) -> None:
+    def __init__(self, plan: KroneckerLaplacePlan, theta: Array, start: Carried, tolerance: float) -> None:
         super().__init__(plan, theta)
         self.K = [term.program.matrix(theta, self.data.X, self.data.X) for term in self.model.terms]
         self.accuracy = STEP_TOLERANCE
-        self.climb()
+        self.climb(start, tolerance)
         self.accuracy = SOLVE_TOLERANCE
 
     def _by_row(self, vectors: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
 from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan
-from fastgp.solvers.protocol import Evaluation, Factorisation, Plan
+from fastgp.solvers.protocol import Factorisation, Plan
 
 # Of the prior's precision. A weaker site changes nothing, and its variance 1/W would swamp the arithmetic.
 WEAKEST_SITE = 1e-8
@@ -25,39 +25,37 @@ def as_sites(W: Array, slope: Array, f: Array) -> Array:
     return np.array([W, slope + W * f])
 
 
+class Carried(NamedTuple):
+    """What one evaluation hands to the next on the same rows. Each method takes the parts that it can use."""
+
+    mode: Array | None = None  # in the observed cells
+    sites: Array | None = None  # (2, m, n), see `as_sites`
+    points: Array | None = None  # inducing points, which hold still for as long as the model is `chosen_for`
+    chosen_for: LatentModel | None = None
+
+
 class SitePlan(Plan):
-    """A search sets `slack`, in nats. An evaluation then stops that far short, and the next starts from there.
-
-    Otherwise its result depends on the parameters and the data alone.
-    """
-
     model: LatentModel
     exact = False
-    slack = 0.0
-    last: Any = None
 
-    @property
-    def tolerance(self) -> float:
-        """In nats. Few values get compared with other tools' digits, and their sweeps are cheap."""
-        return self.slack or self.data.count * min(1e-7, 1e-14 * self.data.count**2)
+    @abstractmethod
+    def approximate(self, theta: Array, start: Carried, tolerance: float) -> Approximation:
+        """Iterate until less than `tolerance` nats are left to gain."""
 
-    def remember(self, state: Any) -> None:
-        if self.slack:
-            self.last = state
+    def evaluate(self, theta: Array, start: Carried | None = None, slack: float = 0.0) -> Approximation:
+        # Few values get compared with other tools' digits, and their sweeps are cheap.
+        tolerance = slack or self.data.count * min(1e-7, 1e-14 * self.data.count**2)
+        return self.approximate(theta, start or Carried(), tolerance)
 
-    def drop_choices(self, found: Evaluation, least_gain: float) -> bool:
-        """Forget what was chosen for an earlier θ, if `found` may gain that many nats by it. Says whether it did."""
-        return False
-
-    def restore_choices(self) -> None:
-        """Undo the last `drop_choices`."""
+    def factor(self, theta: Array) -> Approximation:
+        return self.evaluate(theta)
 
     @cached_property
     def cells(self) -> Cells:
         return Cells(self.model, self.data)
 
 
-class DenseSitePlan(SitePlan, DensePlan):
+class DenseSitePlan(SitePlan, DensePlan):  # type: ignore[misc]
     model: LatentModel
 
     def __init__(self, model: LatentModel, data: Data, sweeps: float) -> None:

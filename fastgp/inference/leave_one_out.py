@@ -11,17 +11,19 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.inference.sites import Carried, SitePlan
+from fastgp.inference.variational import Sparse
 from fastgp.linalg import multiply
 from fastgp.linalg.arrays import Array
-from fastgp.solvers.inference.variational import Sparse, VariationalPlan
 from fastgp.solvers.protocol import Evaluation
 
 
 class HeldSites(Evaluation):
     """Below, μ and v are the mean of f and the variance of Aᵀu under q, and s is the slope of a site at μ."""
 
-    def __init__(self, plan: VariationalPlan, sites: Array, theta: Array) -> None:
-        self.theta, self.sparse = theta, Sparse(plan, theta)
+    def __init__(self, found: Sparse, theta: Array) -> None:
+        self.theta, self.sparse = theta, Sparse(found.plan, theta, found.data.X)
+        self.carried, sites = found.carried, found.resumable()
         self.sparse.believe(sites, centred=False)
         self.batch = batch = self.sparse.whole
         mean, variance = self.sparse.marginals(batch)
@@ -55,6 +57,8 @@ class HeldSites(Evaluation):
         return self.sparse.site_curvature(directions) + multiply(directions.T * self.scores[1], directions)
 
 
-def leave_one_out(plan: VariationalPlan, theta: Array) -> HeldSites:
+def leave_one_out(plan: SitePlan, theta: Array, start: Carried | None = None, slack: float = 0.0) -> HeldSites:
     """With the sites that are best at this θ."""
-    return HeldSites(plan, plan.factor(theta).resumable(), theta)
+    found = plan.evaluate(theta, start, slack)
+    assert isinstance(found, Sparse)
+    return HeldSites(found, theta)

@@ -1,0 +1,68 @@
+"""The settings of each method of inference for other likelihoods than the Gaussian. `fastgp.inference` runs them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastgp.data.dataset import Data
+from fastgp.likelihoods.model import LatentModel
+from fastgp.linalg.arrays import as_points, read_only, require_count
+from fastgp.solvers.protocol import Solver
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inference(Solver):
+    """A way of turning a likelihood into Gaussian sites. Pass one as `GP(solver=...)`."""
+
+    centres_on_mode: ClassVar[bool] = False
+    leaves_out: ClassVar[bool] = False  # whether it can fit by objective="loo"
+
+    def learning_rows(self, model: LatentModel, data: Data) -> int:
+        """How many rows `fit` learns the parameters from."""
+        return data.n
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Laplace(Inference):
+    """The Gaussian at the posterior's mode. With `kronecker`, by Kronecker products inside conjugate gradients."""
+
+    kronecker: bool = False
+
+    centres_on_mode: ClassVar[bool] = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExpectationPropagation(Inference):
+    """The Gaussian whose marginals match the posterior's, cell by cell."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variational(Inference):
+    """Sparse variational inference, in O(n · points²) time and O(n + batch · points) memory.
+
+    points  the most inducing points to choose, or an array of them.
+    batch   the rows in a minibatch.
+    rows    the most rows from which `fit` learns the parameters, divided by m for correlated outputs.
+            The posterior always uses them all.
+    """
+
+    points: Any = None
+    batch: int = 4096
+    rows: int = 12_000
+
+    leaves_out: ClassVar[bool] = True
+
+    def check(self) -> None:
+        if np.ndim(self.points):
+            self.__dict__["points"] = read_only(as_points("points", self.points).copy())
+            if not len(self.points):
+                raise ValueError("points is empty; expected a count, or at least one inducing point")
+        for name in ("batch", "rows") if self.points is None or np.ndim(self.points) else ("batch", "rows", "points"):
+            require_count(name, getattr(self, name))
+            self.__dict__[name] = int(getattr(self, name))
+
+    def learning_rows(self, model: LatentModel, data: Data) -> int:
+        return self.rows if model.is_uncorrelated else max(1, self.rows // data.m)
