@@ -43,7 +43,7 @@ class Fittable(Component):
 
     def meet(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
         """The checked data, and the model with whatever they imply."""
-        return self, prepare(X, Y, y_var)
+        return self, prepare(X, Y, y_var=y_var)
 
     def _met(self, X: Any, Y: Any, y_var: Any, max_memory: float | None = None) -> tuple[Fittable, Data]:
         model, data = self.meet(X, Y, y_var)

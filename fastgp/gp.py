@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.data import tables
 from fastgp.data.dataset import Data, prepare
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
@@ -74,7 +73,7 @@ class GP(Prior, Fittable):
         likelihood = labels.with_classes(likelihood, columns, self.likelihood is None)
         refuse_known_variance(y_var, likelihood)
         codes = labels.encode("Y", likelihood.per_output(len(columns)), columns)
-        data = prepare(X, codes[:, 0] if labels.is_vector(Y) else codes, None, tables.names_of(Y))
+        data = prepare(X, Y, codes=codes[:, 0] if labels.is_vector(Y) else codes)
         return self.replace(likelihood=likelihood), data
 
     def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:

@@ -614,9 +614,9 @@ class TestFrames:
         with pytest.raises(ValueError, match="same index in different orders"):
             fastgp.fit(table[["a"]], table["y"].iloc[::-1])
 
-    def test_rows_reordered_against_a_default_index_draw_a_warning(self, table):
+    def test_rows_reordered_against_a_default_index_are_refused(self, table):
         table = table.reset_index(drop=True)
-        with pytest.warns(UserWarning, match="different orders.*paired by position"):
+        with pytest.raises(ValueError, match="same index in different orders"):
             fastgp.fit(table.sort_values("a")[["a"]], table["y"])
 
     def test_results_about_the_training_rows_keep_their_index(self, table):

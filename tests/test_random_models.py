@@ -204,7 +204,7 @@ def test_conjugate_gradients_give_the_exact_mean(seed):
     gp, data, new, _ = random_problem(seed)
     if (
         data[2] is None
-        and len(gp.lower(fastgp.data.dataset.prepare(*data))[0].terms) == 1
+        and len(gp.lower(fastgp.data.dataset.prepare(*data[:2]))[0].terms) == 1
         and "Convolved" not in repr(gp)
     ):
         reference, post = naive.condition(gp, *data), gp.replace(solver="conjugate_gradients").condition(*data)

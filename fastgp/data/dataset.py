@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from fastgp.data import tables
 from fastgp.data.tables import Column
+from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
 from fastgp.linalg.arrays import Array, Indices, Mask, as_points, column_label, read_only
 
 
@@ -19,7 +19,7 @@ from fastgp.linalg.arrays import Array, Indices, Mask, as_points, column_label, 
 class Data:
     X: Array  # (n, d)
     Y: Array  # (n, m), NaN where not observed
-    y_var: Array | None = None  # (n, m), added to the noise
+    per_value: Mapping[str, Array] = field(default_factory=dict)  # those of PER_VALUE that were given, each (n, m)
     is_vector: bool = False  # whether the user's Y was shaped (n,)
     repeats: Array | None = None  # (n,): each row is the mean of this many, which divides its noise
     columns: tuple[Column, ...] | None = None  # how a table became X
@@ -37,6 +37,11 @@ class Data:
     @property
     def m(self) -> int:
         return self.Y.shape[1]
+
+    @property
+    def y_var(self) -> Array | None:
+        """(n, m), added to the noise."""
+        return self.per_value.get("y_var")
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -76,18 +81,19 @@ class Data:
         most = np.max(self.y_var, axis=0, where=self.observed.T, initial=0)
         return most if np.all(self.y_var == most, where=self.observed.T) else None
 
-    def rows(self, rows: Indices | Mask | slice) -> Data:
-        def pick(values: Array | None) -> Array | None:
-            return None if values is None else values[rows]
+    def filled(self, kind: str) -> Array:
+        """(n, m): one kind of per-value data, which is neutral if it was not given."""
+        return self.per_value[kind] if kind in self.per_value else np.full(self.Y.shape, PER_VALUE[kind].neutral)
 
-        return replace(
-            self, X=self.X[rows], Y=self.Y[rows], y_var=pick(self.y_var), repeats=pick(self.repeats), row_labels=None
-        )
+    def rows(self, rows: Indices | Mask | slice) -> Data:
+        per_value = {kind: values[rows] for kind, values in self.per_value.items()}
+        repeats = None if self.repeats is None else self.repeats[rows]
+        return replace(self, X=self.X[rows], Y=self.Y[rows], per_value=per_value, repeats=repeats, row_labels=None)
 
     def outputs(self, outputs: Sequence[int]) -> Data:
-        y_var = None if self.y_var is None else self.y_var.take(outputs, axis=1)
+        per_value = {kind: values.take(outputs, axis=1) for kind, values in self.per_value.items()}
         names = self.named_outputs and tuple(self.named_outputs[j] for j in outputs)
-        return replace(self, Y=self.Y.take(outputs, axis=1), y_var=y_var, named_outputs=names)
+        return replace(self, Y=self.Y.take(outputs, axis=1), per_value=per_value, named_outputs=names)
 
     def points(self, name: str, X: Any) -> Array:
         """New inputs as (n*, d) numbers. A table's columns are matched by name, and others in it are ignored."""
@@ -107,7 +113,7 @@ class Data:
                 f"{name} has {len(fields)} columns but {self.d} are expected: {tables.listed(self.input_names)}"
             )
         points, grown = tables.encode(name, fields, columns)
-        points = as_points(name, points, names=[field.name for field in fields])
+        points = as_points(name, points, names=[one.name for one in fields])
         return points, self if grown == columns else replace(self, columns=grown)
 
     def values(self, name: str, Y: Any, rows: int, partial: bool = False) -> Array:
@@ -121,17 +127,23 @@ class Data:
         values[:, np.isin(self.named_outputs, wanted)] = found
         return values
 
-    def extended(self, X: Array, Y: Array, y_var: Array | None) -> Data:
-        """These rows followed by some more."""
-        if y_var is not None or self.y_var is not None:
-            parts = [(self.y_var, self.Y), (y_var, Y)]
-            y_var = np.vstack([np.zeros_like(values) if known is None else known for known, values in parts])
-        return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, Y]), y_var=y_var, row_labels=None)
+    def beside(self, rows: int, Y: Array | None = None, **given: Any) -> dict[str, Array]:
+        """The per-value data of new rows, checked. They may have gaps where their values Y do."""
+        return as_per_value(given, (rows, self.m), Y, self.named_outputs)
+
+    def extended(self, X: Array, Y: Array, **per_value: Array | None) -> Data:
+        """These rows followed by some more. Per-value data that only one part has are neutral in the other."""
+        more = Data(X, Y, {kind: values for kind, values in per_value.items() if values is not None})
+        both = {
+            kind: np.vstack([self.filled(kind), more.filled(kind)]) for kind in {**self.per_value, **more.per_value}
+        }
+        return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, Y]), per_value=both, row_labels=None)
 
     def before(self, added: int) -> Data:
         """The data as they were before `extended` added so many rows."""
         earlier = self.rows(slice(self.n - added))
-        return earlier if earlier.y_var is None or earlier.y_var.any() else replace(earlier, y_var=None)
+        kept = {kind: values for kind, values in earlier.per_value.items() if (values != PER_VALUE[kind].neutral).any()}
+        return replace(earlier, per_value=kept)
 
     def shaped(self, values: Array) -> Array:
         """Values with a last axis of outputs, in the shape that the user's Y had."""
@@ -139,8 +151,8 @@ class Data:
 
     def owned(self) -> Data:
         """A copy that the caller's later changes cannot reach. Files mapped read-only are shared."""
-        y_var = None if self.y_var is None else _own(self.y_var)
-        return replace(self, X=_own(self.X), Y=_own(self.Y), y_var=y_var)
+        per_value = {kind: _own(values) for kind, values in self.per_value.items()}
+        return replace(self, X=_own(self.X), Y=_own(self.Y), per_value=per_value)
 
 
 def _own(array: Array) -> Array:
@@ -150,44 +162,6 @@ def _own(array: Array) -> Array:
     return array if isinstance(base, np.memmap) and base.mode == "r" else read_only(array.copy())
 
 
-def as_outputs(name: str, value: Any, rows: int, width: int | None = None, names: Sequence[str] | None = None) -> Array:
-    """Values shaped (rows, m), finite or NaN. A vector is one output."""
-    values = tables.as_numbers(name, value)
-    table = values[:, None] if values.ndim == 1 else values
-    if table.ndim != 2 or len(table) != rows or table.shape[1] == 0 or width not in (None, table.shape[1]):
-        expected = {None: f"({rows},) or ({rows}, m)", 1: f"({rows},)"}.get(width, f"({rows}, {width})")
-        raise ValueError(f"{name} has shape {values.shape} but X has {rows} rows; expected {expected}")
-    infinite = np.isinf(table)
-    if infinite.any():
-        row, column = np.argwhere(infinite)[0]
-        raise ValueError(
-            f"{name} has inf in column {column_label(column, names)}, first at row {row}; use NaN for a missing value"
-        )
-    return table
-
-
-def as_known_variance(
-    y_var: Any, shape: tuple[int, ...], needed: Mask | bool = True, names: Sequence[str] | None = None
-) -> Array | None:
-    """`y_var` as an (n, m) array. It may be NaN only where it is not `needed`.
-
-    A table with the outputs' `names` among its columns is matched by name, and any other by position.
-    """
-    if y_var is None:
-        return None
-    is_named = names is not None and set(names) <= set(tables.names_of(y_var) or ())
-    given = tables.as_numbers("y_var", y_var, names if is_named else None)
-    known = np.full(shape, given) if given.ndim == 0 else as_outputs("y_var", given, shape[0], shape[1])
-    wrong = (known < 0) | (~np.isfinite(known) & needed)
-    if wrong.any():
-        row, column = np.argwhere(wrong)[0]
-        raise ValueError(
-            f"y_var is {known[row, column]} in column {column_label(column, names)} at row {row}; "
-            "expected a variance ≥ 0"
-        )
-    return np.nan_to_num(known)
-
-
 def _training_inputs(X: Any) -> tuple[Array, tuple[Column, ...] | None]:
     if (fields := tables.read("X", X)) is None:
         return as_points("X", X), None
@@ -195,28 +169,16 @@ def _training_inputs(X: Any) -> tuple[Array, tuple[Column, ...] | None]:
     return as_points("X", points, names=[column.name for column in columns]), columns
 
 
-def _refuse_reordered(first: Any, second: Any) -> None:
-    """Rows pair by position, where pandas would pair them by label. A default index may not be meant as labels."""
-    if first is None or second is None or first.equals(second):
-        return
-    if first.is_unique and second.is_unique and first.isin(second).all():
-        problem = "X and Y have the same index in different orders; give Y.loc[X.index], or plain arrays"
-        if "RangeIndex" not in (type(first).__name__, type(second).__name__):
-            raise ValueError(problem)
-        warnings.warn(f"{problem}. The rows were paired by position", stacklevel=2)
-
-
-def prepare(X: Any, Y: Any, y_var: Any = None, output_names: tuple[str, ...] | None = None) -> Data:
-    """Arrays or tables as Data. `output_names` are for a Y that has already been turned into numbers."""
-    (points, columns), values = _training_inputs(X), tables.as_numbers("Y", Y)
-    names = output_names or tables.names_of(Y)
+def prepare(X: Any, Y: Any, *, codes: Array | None = None, **per_value: Any) -> Data:
+    """Arrays or tables as Data. `codes` are the numbers for a Y of labels, and `per_value` any of PER_VALUE."""
+    tables.require_aligned(X=X, Y=Y, **per_value)
+    (points, columns), values = _training_inputs(X), tables.as_numbers("Y", Y) if codes is None else codes
+    names = tables.names_of(Y)
     if len(points) == 0:
         raise ValueError(f"X has shape {points.shape}; at least one row is needed")
     table = as_outputs("Y", values, len(points), names=names)
-    labels = tables.index_of(X)
-    _refuse_reordered(labels, tables.index_of(Y))
-    known = None if y_var is None else as_known_variance(y_var, table.shape, ~np.isnan(table), names)
-    data = Data(points, table, known, values.ndim == 1, columns=columns, named_outputs=names, row_labels=labels)
+    beside, labels = as_per_value(per_value, table.shape, table, names), tables.index_of(X)
+    data = Data(points, table, beside, values.ndim == 1, columns=columns, named_outputs=names, row_labels=labels)
     if not data.is_complete and not (seen := data.observed.any(axis=1)).all():
         column = column_label(np.argmin(seen), names)
         raise ValueError(f"Y has no observed value in column {column}: every row from row 0 on is NaN")

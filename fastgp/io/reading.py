@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.data.dataset import Data, as_known_variance, as_outputs
+from fastgp.data.dataset import Data
 from fastgp.data.tables import KINDS, Column
+from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
 from fastgp.fittable import Fittable
 from fastgp.fitting.report import Report
 from fastgp.io.registry import classes
@@ -81,7 +82,7 @@ class _Reader:
         Y = as_outputs("Y", self.built(entry["Y"]), len(X))
         if np.isnan(Y).all(axis=0).any():
             raise ValueError("one of its outputs has no observed value")
-        y_var = as_known_variance(self.built(entry["y_var"]), Y.shape)
+        per_value = as_per_value({kind: self.built(entry.get(kind)) for kind in PER_VALUE}, Y.shape, Y)
         columns = entry["columns"] and tuple(
             Column(column["name"], column["kind"], tuple(column["categories"])) for column in entry["columns"]
         )
@@ -90,7 +91,7 @@ class _Reader:
             raise ValueError("its columns do not describe X")
         if outputs is not None and len(outputs) != Y.shape[1] or entry["is_vector"] and Y.shape[1] > 1:
             raise ValueError("its outputs do not describe Y")
-        known = None if y_var is None else read_only(y_var)
+        known = {kind: read_only(values) for kind, values in per_value.items()}
         return Data(X, Y, known, bool(entry["is_vector"]), columns=columns, named_outputs=outputs)
 
     def posterior(self) -> Posterior:

@@ -72,6 +72,7 @@ def save(path: Place, model: Component, data: Data, report: Report | None, appen
         "model": writer.plain(model, "model"),
         "data": {
             **{name: writer.plain(getattr(data, name), name) for name in ("X", "Y", "y_var", "is_vector")},
+            **{kind: writer.plain(values, kind) for kind, values in data.per_value.items()},
             "columns": data.columns and [dataclasses.asdict(column) for column in data.columns],
             "outputs": data.named_outputs,
         },

@@ -163,7 +163,8 @@ class OrthogonalMixing(Fittable):
         for q, kernel in enumerate(kernels):
             given = None if self.latent_noise is None else float(np.broadcast_to(self.latent_noise, len(kernels))[q])
             own_noise = Fixed(given) if self.is_fixed("latent_noise") else Parameter(given, prior="default")
-            part = replace(_with_values(data, Z[:, [q]]), y_var=None if data.is_complete else noise * inflation[:, [q]])
+            known = {} if data.is_complete else {"y_var": noise * inflation[:, [q]]}
+            part = replace(_with_values(data, Z[:, [q]]), per_value=known)
             latent = GP(kernel, own_noise, Fixed(0.0), solver=self.solver, max_memory=self.max_memory)
             fits.append(replace(latent.learn(part, options), factorisation=None))
         kernel, noises = Independent([fit.prior.kernel for fit in fits]), [fit.prior.noise for fit in fits]

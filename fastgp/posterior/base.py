@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastgp.data import tables
-from fastgp.data.dataset import Data, as_known_variance
+from fastgp.data.dataset import Data
 from fastgp.fitting.report import Report
 from fastgp.io.writing import Place, save
-from fastgp.linalg.arrays import Array, Indices, Mask, add_to_diagonals, evenly_spaced, require_count
+from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, evenly_spaced, require_count
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.conditionals import Imputation, Moments, leave_one_out
 from fastgp.posterior.covariance import joint_covariance, square_covariance
@@ -108,8 +108,8 @@ class Posterior:
         """New values of Y as `data` holds them."""
         return self.data.values("Y", Y, rows)
 
-    def _known_variance(self, y_var: Any, rows: int, needed: Mask | bool = True) -> Array | None:
-        return as_known_variance(y_var, (rows, self.data.m), needed, self.data.named_outputs)
+    def _known_variance(self, y_var: Any, rows: int, Y: Array | None = None) -> Array | None:
+        return self.data.beside(rows, Y, y_var=y_var).get("y_var")
 
     def _labelled(self, prediction: AnyPrediction, X: Any = None) -> AnyPrediction:
         """A new prediction with the outputs' names, and the library and the index of the table it is for."""
@@ -136,7 +136,7 @@ class Posterior:
         points = self._points(X)
         known = self._known_variance(y_var, len(points))
         if given is not None:
-            data = self.data.extended(points, self.data.values("given", given, len(points), partial=True), known)
+            data = self.data.extended(points, self.data.values("given", given, len(points), partial=True), y_var=known)
             return self._labelled(
                 self._prediction(Imputation(self._extended(self.factorisation, data), self.data.n).moments()), X
             )
@@ -220,7 +220,7 @@ class Posterior:
         """The posterior with these rows added, at the same parameters. An exact solver takes O(n²) a value."""
         points, data = self.data.admit("X", X)
         values = self._outputs(Y, len(points))
-        data = data.extended(points, values, self._known_variance(y_var, len(points), ~np.isnan(values))).owned()
+        data = data.extended(points, values, y_var=self._known_variance(y_var, len(points), values)).owned()
         return self._with_more(data)
 
     def _with_more(self, data: Data) -> Posterior:

@@ -67,7 +67,7 @@ class LatentPosterior(Posterior):
         )
         return values
 
-    def _known_variance(self, y_var: Any, rows: int, needed: Any = True) -> None:
+    def _known_variance(self, y_var: Any, rows: int, Y: Array | None = None) -> None:
         refuse_known_variance(y_var, self.gp.likelihood)
 
     def _through_likelihood(self, mean: Array, variance: Array, covariance: Callable[[], Array]) -> LatentPrediction:
@@ -95,7 +95,7 @@ class LatentPosterior(Posterior):
         self._known_variance(y_var, len(points))
         if given is None:
             return self._labelled(self._at(points), X)
-        informed = LatentPosterior(self.gp, data.extended(points, self._given(given, len(points)), None))
+        informed = LatentPosterior(self.gp, data.extended(points, self._given(given, len(points))))
         return self._labelled(informed._imputed(self.data.n), X)
 
     def _imputed(self, first_row: int) -> LatentPrediction:

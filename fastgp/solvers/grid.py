@@ -103,13 +103,13 @@ def plan_grid(model: Model, data: Data, with_gaps: Callable[[KroneckerPlan], Pla
         X[:, axis.columns] = data.X[axis.first][:, axis.columns][points]
     X[position], Y[position] = data.X, data.Y
     repeats = None if data.repeats is None else np.full(len(X), data.repeats[0])
-    y_var = None if data.y_var is None else np.tile(np.asarray(data.steady_y_var), (len(X), 1))
+    known = {} if data.y_var is None else {"y_var": np.tile(np.asarray(data.steady_y_var), (len(X), 1))}
     axes = []
     for axis in found:
         own = [factor for factor in factors if (factor.columns or found[0].columns)[0] in axis.columns]
         axes.append(Axis(compile_program([tuple(own)]), data.X[axis.first]))
     return RegroupedPlan(
-        with_gaps(GridPlan(model, replace(data, X=X, Y=Y, y_var=y_var, repeats=repeats), axes)), data, position
+        with_gaps(GridPlan(model, replace(data, X=X, Y=Y, per_value=known, repeats=repeats), axes)), data, position
     )
 
 

@@ -1,7 +1,8 @@
 """Tables at the door: data frames, mappings of columns and record arrays become arrays of numbers."""
 
+from fastgp.data.tables.alignment import index_of, require_aligned
 from fastgp.data.tables.encoding import KINDS, Column, as_numbers, describe_columns, encode, is_unparsed, wide
-from fastgp.data.tables.frames import LIBRARIES, index_of, is_table, labels_of, library_of, listed, names_of, to_frame
+from fastgp.data.tables.frames import LIBRARIES, is_table, labels_of, library_of, listed, names_of, to_frame
 from fastgp.data.tables.reading import EPOCH, Field, nulls, read
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "names_of",
     "nulls",
     "read",
+    "require_aligned",
     "to_frame",
     "wide",
 ]

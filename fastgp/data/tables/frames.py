@@ -68,11 +68,6 @@ def library_of(value: Any) -> str | None:
     return name if name in LIBRARIES else None
 
 
-def index_of(value: Any) -> Any:
-    """A pandas table's row labels."""
-    return getattr(value, "index", value) if type(value).__module__.startswith("pandas") else None
-
-
 def to_frame(columns: Mapping[str, np.ndarray], library: str, index: Any = None) -> Any:
     import narwhals as nw
 
