@@ -21,7 +21,7 @@ from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.latent import LatentPosterior, refuse_known_variance
 from fastgp.solvers.choice import check_solver, choose, for_evidence
-from fastgp.solvers.protocol import Factorisation
+from fastgp.solvers.protocol import Differentiable, Factorisation
 from fastgp.warps import as_warp
 
 
@@ -79,7 +79,7 @@ class GP(Prior, Fittable):
     def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
         return (LatentPosterior if self.is_latent else Posterior)(self, data, report, factorisation)
 
-    def factorise(self, data: Data, solver: Any = None) -> Factorisation:
+    def factorise(self, data: Data, solver: Any = None) -> Differentiable:
         if self.is_latent:
             return factorise_latent(self, data)
         model, theta = self.lower(data)

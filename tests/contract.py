@@ -106,7 +106,7 @@ class SolverContract:
         assert_close(posterior.predict(new).output_covariance, expected, self.tolerance)
 
     def test_joint_covariance(self, posterior, reference, new):
-        found = posterior.factorisation.covariance(new, new[:3])
+        found = posterior.factorisation.predictor.covariance(new, new[:3])
         assert_close(found, reference.covariance(new, new[:3]), self.tolerance)
 
     def test_imputation(self, posterior, reference):

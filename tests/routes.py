@@ -10,17 +10,17 @@ import pytest
 import fastgp
 from fastgp import GP, solvers
 from fastgp import kernels as k
-from fastgp.solvers.approximation import pooled_if_possible
+from fastgp.solvers.replicates import merged_if_possible
 
 LEVEL = 9.0  # keeps every output positive, for the warps
 GAINS = np.array([1.0, -0.7, 0.5])
 
 
-class Pooling(solvers.Solver):
-    """Pools repeats however few the rows are, where "auto" would not trouble to."""
+class Merging(solvers.Solver):
+    """Merges replicates however few the rows are, where "auto" would not trouble to."""
 
     def plan(self, model, data, budget):
-        return pooled_if_possible(solvers.Dense().plan, model, data, budget)
+        return merged_if_possible(solvers.Dense().plan, model, data, budget)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ ROUTES = [
     Route("grid", _on("grid", kernel=k.SE()), "grid", layout="grid"),
     Route("grid gaps", _on("grid", kernel=k.SE()), "grid with gaps", 2, True, "grid"),
     Route("conjugate gradients", _on("conjugate_gradients"), "conjugate gradients", 2, gaps=True),
-    Route("pooled", _on(Pooling()), "pooled", layout="repeated"),
+    Route("replicates", _on(Merging()), "replicates", layout="repeated"),
     Route("vecchia", _on("vecchia"), "vecchia"),
     Route("vecchia outputs", _on("vecchia", kernel=k.Matern52()), "vecchia", 2, gaps=True),
     Route("inducing", _on("inducing"), "inducing"),

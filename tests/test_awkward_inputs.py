@@ -411,12 +411,12 @@ def test_the_memory_of_predictions_grows_only_by_the_result(route, rng, monkeypa
 
 @pytest.mark.parametrize("m", [1, 2])
 @pytest.mark.parametrize("solver", ["auto", "exact", "vecchia", "inducing"])
-def test_repeats_are_pooled_exactly(rng, solver, m):
+def test_replicates_are_merged_exactly(rng, solver, m):
     sites = rng.uniform(0, 5, (100, 2))
     X = np.tile(sites, (500, 1))
     Y = np.sin(X[:, :1] + np.arange(m)) + 0.5 * rng.normal(size=(len(X), m))
     post = fastgp.fit(X, Y, solver=solver, max_memory=50e6)
-    assert "pooled" in post.solver and post.exact == (solver in ("auto", "exact"))
+    assert "replicates" in post.solver and post.exact == (solver in ("auto", "exact"))
     np.testing.assert_allclose(noise_of(post), 0.25, rtol=0.03)
     pooled = post.gp.with_parameters({"noise": post.gp.noise / 500})
     expected = naive.condition(pooled, sites, Y.reshape(500, 100, m).mean(axis=0)).mean(sites)
@@ -474,7 +474,7 @@ def test_the_callers_arrays_can_change_afterwards(route):
 
 
 def test_a_new_process_predicts_the_same(tmp_path):
-    posts = {route.name: usual(route)[2] for route in ROUTES if route.name != "pooled"}
+    posts = {route.name: usual(route)[2] for route in ROUTES if route.name != "replicates"}
     for name, post in posts.items():
         post.save(tmp_path / name)
     code = """
@@ -500,7 +500,7 @@ def test_fits_from_several_threads_agree_with_serial_ones():
 def test_fits_in_worker_processes_agree_with_serial_ones():
     from joblib import Parallel, delayed
 
-    routes = [route for route in ROUTES if route.name != "pooled"]
+    routes = [route for route in ROUTES if route.name != "replicates"]
     found = Parallel(2)(delayed(route.model().fit)(*usual(route)[:2]) for route in routes)
     for ours, route in zip(found, routes, strict=True):
         assert_alike(ours.predict(NEW), usual(route)[2].predict(NEW), 1e-5)

@@ -5,7 +5,7 @@ from problems import INPUT_KERNELS, MULTI_OUTPUT, SEPARABLE, multi_output, on_a_
 
 from fastgp import solvers
 from fastgp.solvers.groups import GroupsPlan
-from fastgp.solvers.pooled import plan_pooled
+from fastgp.solvers.replicates import plan_replicates
 
 
 class TestDenseOneOutput(ExactSolverContract):
@@ -55,16 +55,16 @@ class TestGrid(ExactSolverContract):
         assert posterior.solver.startswith("grid") and posterior.exact
 
 
-class Pooling(solvers.Solver):
+class Merging(solvers.Solver):
     def plan(self, model, data, budget):
         inner = solvers.Kronecker("eigen") if model.is_separable and data.is_complete else solvers.Dense()
-        return plan_pooled(inner.plan, model, data, budget)
+        return plan_replicates(inner.plan, model, data, budget)
 
 
-class TestPooled(ExactSolverContract):
+class TestReplicates(ExactSolverContract):
     @pytest.fixture(params=[("full noise", 0), ("low rank", 0), ("full noise", 0.2), ("lmc", 0.2), ("convolved", 0.1)])
     def case(self, request):
-        case = multi_output(request.param[0], Pooling(), n=36, missing=request.param[1])
+        case = multi_output(request.param[0], Merging(), n=36, missing=request.param[1])
         return case._replace(X=case.X[np.arange(36) % 9])
 
 

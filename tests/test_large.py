@@ -70,11 +70,11 @@ def test_units_and_origins_do_not_matter(rng):
     assert_close((moved - 1e9) / 1e6, fastgp.fit(X, y).mean(new), 1e-5)
 
 
-def test_repeats_are_pooled_and_fixed_parameters_stay(rng):
+def test_replicates_are_merged_and_fixed_parameters_stay(rng):
     X = np.repeat(np.arange(1200.0), 3)
     y = np.repeat(walk(rng, 1200, 10), 3) + 0.3 * rng.normal(size=3600)
     post = GP(k.Matern12(variance=Fixed(1.0)), solver=Vecchia(10)).fit(X, y, restarts=1)
-    assert post.solver == "vecchia, pooled" and post.gp.kernel.variance == 1
+    assert post.solver == "vecchia, with replicates" and post.gp.kernel.variance == 1
     assert post.gp.noise == pytest.approx(0.09, rel=0.1)
 
 

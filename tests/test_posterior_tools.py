@@ -41,7 +41,7 @@ CASES = {
     "singular": lambda: problems.multi_output("singular B", "kronecker"),
     "gaps": lambda: problems.multi_output("noise per output", "kronecker", missing=0.1),
     "groups": lambda: problems.multi_output("groups", "auto", n=120),
-    "pooled": repeated,
+    "replicates": repeated,
     "grid": lambda: on_grid("grid"),
     "grid with gaps": lambda: on_grid("grid", 0.1),
 }
@@ -82,7 +82,7 @@ def assert_drawn_from(draws, mean, covariance):
 
 def test_covariance(post, reference, new, monkeypatch):
     assert_close(post.covariance(new, new[:2], noise=True), reference.covariance(new, new[:2]))
-    monkeypatch.setattr(covariance, "WORKSPACE", 4 * post.factorisation.doubles_per_covariance)
+    monkeypatch.setattr(covariance, "WORKSPACE", 4 * post.factorisation.predictor.doubles_per_covariance)
     assert_close(post.covariance(new, noise=True), reference.covariance(new) + np.kron(reference.noise, np.eye(6)))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 from contract import assert_close, covariance_matrix, held_out, stacked
-from routes import Pooling
+from routes import Merging
 
 import fastgp
 from fastgp import GP, means, naive, solvers
@@ -26,7 +26,7 @@ SOLVERS = [
     ("dense", 1e-8),
     *((solvers.Kronecker(method), 1e-8) for method in ("cholesky", "band", "eigen")),
     ("grid", 1e-8),
-    (Pooling(), 1e-8),
+    (Merging(), 1e-8),
     (solvers.Vecchia(400, 400), 1e-6),
     (solvers.Inducing(400), 1e-5),
 ]

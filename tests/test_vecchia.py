@@ -12,7 +12,7 @@ from fastgp import kernels as k
 from fastgp._native import core
 from fastgp.solvers import Vecchia
 from fastgp.solvers.vecchia.cells import coarse_to_fine
-from fastgp.solvers.vecchia.likelihood import Likelihood
+from fastgp.solvers.vecchia.likelihood import VecchiaLikelihood
 
 EVERY_NEIGHBOR = Vecchia(neighbors=100)
 
@@ -103,7 +103,7 @@ def test_covariances_agree_with_variances_and_exceed_the_exact_ones(sparse, rng)
     post, new = sparse.gp.condition(*sparse.data), rng.normal(size=(8, 3))
     joint, prediction = post.covariance(new), post.predict(new)
     assert_close(joint.diagonal(), prediction.latent_std.T.ravel() ** 2)
-    assert_close(np.einsum("ibjb->bij", joint.reshape(3, 8, 3, 8)), post.factorisation.output_covariance(new))
+    assert_close(np.einsum("ibjb->bij", joint.reshape(3, 8, 3, 8)), post.factorisation.predictor.output_covariance(new))
     assert np.linalg.eigvalsh(joint - naive.condition(sparse.gp, *sparse.data).covariance(new))[0] > -1e-9
 
 
@@ -125,7 +125,7 @@ def test_the_curvature_estimates_the_fisher_information(rng):
     y = draw(gp, X, rng)
     ours, exact = (gp.replace(solver=solver).condition(X, y).factorisation for solver in ("vecchia", "dense"))
     directions = np.diag(ours.theta)[:, ours.theta != 0]
-    found = Likelihood(ours.terms)(ours.theta).curvature(directions)
+    found = VecchiaLikelihood(ours.terms)(ours.theta).curvature(directions)
     np.testing.assert_allclose(found.diagonal(), exact.curvature(directions).diagonal(), rtol=0.25)
 
 

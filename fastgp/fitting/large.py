@@ -126,7 +126,7 @@ def _is_starved(search: VecchiaSearch[AnyPrior], prior: AnyPrior) -> bool:
     if search.data.d > MANY_INPUTS:
         return True
     finder, count = search.likelihoods.finder(*prior.lower(search.data)), search.likelihoods.neighbors
-    return Kriging(finder, count, count).spread - Kriging(finder, 4 * count, count).spread > STARVED
+    return Kriging(finder, count, count).log_variance - Kriging(finder, 4 * count, count).log_variance > STARVED
 
 
 def _held_out_losses(priors: list[AnyPrior], data: Data) -> Array:
@@ -137,7 +137,7 @@ def _held_out_losses(priors: list[AnyPrior], data: Data) -> Array:
     def losses(prior: Prior) -> Array:
         model, theta = prior.lower(data)
         factorisation = approximate_plan(model, rest, prior.max_memory, QUICK).factor(theta)
-        mean, variance = factorisation.moments_among(held.X, held.observed.T)
+        mean, variance = factorisation.predictor.moments_among(held.X, held.observed.T)
         variance += theta[model.noise].diagonal() + (0 if held.y_var is None else held.y_var) + 1e-200
         return (np.log(variance) + (held.Y - mean) ** 2 / variance)[held.observed.T]
 

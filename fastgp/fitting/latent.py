@@ -26,7 +26,7 @@ from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg.arrays import Array, Indices
 from fastgp.solvers.methods import Inference
-from fastgp.solvers.protocol import Evaluation, Factorisation
+from fastgp.solvers.protocol import Differentiable, Evaluation
 
 # A label says little, so length scales that are left free fit the training labels' accidents.
 LABEL_LENGTH_CENTRE, LABEL_LENGTH_WIDTH = 0.5, 1.4
@@ -180,7 +180,7 @@ def _fit_in_full(prior: AnyPrior, data: Data, options: Options, smoothness: bool
     return replace(fitted, factorisation=final).noting(*notes)
 
 
-def factorise_latent(prior: Prior, data: Data) -> Factorisation:
+def factorise_latent(prior: Prior, data: Data) -> Differentiable:
     data = prior.likelihood.latent_data(data)
     model: Any
     model, theta = prior.lower(data)

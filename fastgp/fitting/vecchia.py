@@ -20,8 +20,8 @@ from fastgp.linalg.arrays import Array, Indices
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import Evaluation, Evaluator, Plan
-from fastgp.solvers.vecchia.cells import Cells
-from fastgp.solvers.vecchia.likelihood import Likelihood, Terms
+from fastgp.solvers.vecchia.cells import CellTable
+from fastgp.solvers.vecchia.likelihood import Terms, VecchiaLikelihood
 from fastgp.solvers.vecchia.metric import Metric
 from fastgp.solvers.vecchia.neighbors import Finder
 from fastgp.solvers.vecchia.solver import Vecchia
@@ -77,12 +77,12 @@ class Likelihoods(Pooling):
     def __init__(self, model: Model, data: Data, settings: Vecchia, budget: float) -> None:
         super().__init__(settings.plan(model, data, budget), budget)
         self.neighbors = settings.neighbors
-        self.cells: Cells | None = None
+        self.cells: CellTable | None = None
         self.last: tuple[Metric, Terms] | None = None
 
     def finder(self, model: Model, theta: Array) -> Finder:
         metric = Metric(model, theta, self.data.X)
-        self.cells = Cells(model, self.data, metric) if self.cells is None else self.cells.under(model)
+        self.cells = CellTable(model, self.data, metric) if self.cells is None else self.cells.under(model)
         return Finder(self.cells, theta, metric)
 
     def is_fresh(self, model: Model, theta: Array, size: int) -> bool:
@@ -96,7 +96,7 @@ class Likelihoods(Pooling):
             self.last = None
             finder = self.finder(model, theta)
             self.last = finder.metric, Terms.of(finder, self.neighbors, _sample(self.data.count, size))
-        return self.with_repeats(Likelihood(replace(self.last[1], program=model.program)))
+        return self.with_repeats(VecchiaLikelihood(replace(self.last[1], program=model.program)))
 
 
 class VecchiaSearch(Search[AnyPrior]):

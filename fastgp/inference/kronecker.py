@@ -18,9 +18,10 @@ from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.conjugate import conjugate_gradients
+from fastgp.linalg.products import paired_products
 from fastgp.lowering.program import span
 from fastgp.solvers.dense import DensePlan
-from fastgp.solvers.protocol import Unsuitable, paired_products
+from fastgp.solvers.protocol import Unsuitable
 
 PROBES = 16
 MOST_LANCZOS_STEPS, LANCZOS_CHECK, LANCZOS_TOLERANCE = 160, 8, 1e-3  # the last in nats

@@ -13,7 +13,8 @@ from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
 from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan
-from fastgp.solvers.protocol import Factorisation, Plan
+from fastgp.solvers.exact import Exact
+from fastgp.solvers.protocol import Plan
 
 # Of the prior's precision. A weaker site changes nothing, and its variance 1/W would swamp the arithmetic.
 WEAKEST_SITE = 1e-8
@@ -63,7 +64,7 @@ class DenseSitePlan(SitePlan, DensePlan):  # type: ignore[misc]
         self.flops, self.memory = sweeps * self.flops, 3 * self.memory
 
 
-class Approximation(Factorisation):
+class Approximation(Exact):
     """A Gaussian approximation to the posterior. `solve` is by K + W⁻¹."""
 
     model: LatentModel
@@ -113,7 +114,7 @@ class OnCells(Approximation):
     weights: Array  # K⁻¹ (posterior mean − prior mean)
 
     def __init__(self, plan: SitePlan, theta: Array) -> None:
-        Factorisation.__init__(self, plan, theta)
+        Exact.__init__(self, plan, theta)
         self.cells, self.observations = plan.cells, Observations(plan.model, theta, plan.data.Y)
         self.level = self.cells.gather(self.model.prior_mean(theta, self.data.X).T)
 

@@ -17,7 +17,7 @@ from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.quadrature import log_softmax
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array, add_to_diagonals
-from fastgp.solvers.protocol import paired_products
+from fastgp.linalg.products import paired_products
 
 LEAST_LOG_PROBABILITY = -60.0
 

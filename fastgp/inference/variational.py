@@ -20,8 +20,9 @@ from fastgp.inference.whitened import Belief, Whitened, families
 from fastgp.likelihoods.model import LatentModel, Observations
 from fastgp.linalg import NotPositiveDefinite, multiply
 from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, evenly_spaced
+from fastgp.linalg.products import paired_products
 from fastgp.solvers.inducing.selection import pivots
-from fastgp.solvers.protocol import Factorisation, paired_products
+from fastgp.solvers.protocol import Factorisation
 
 KEPT_DOUBLES = 16_000_000  # A is kept between sweeps up to this size
 CANDIDATES_PER_POINT = 16

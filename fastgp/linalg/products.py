@@ -87,3 +87,8 @@ def kron_matvec(factors: Sequence[Any], v: Any) -> Array:
     count = vectors.size // columns
     require_memory(16 * max(rows, columns) * count, "kron_matvec")
     return kron_apply(_merged(matrices), vectors.reshape(1, columns, count)).reshape(rows, *vectors.shape[1:])
+
+
+def paired_products(left: Array, right: Array) -> Array:
+    """Σ_r left[r, i, b] · right[r, j, b], as (b, i, j)."""
+    return np.ascontiguousarray(left.transpose(2, 1, 0)) @ np.ascontiguousarray(right.transpose(2, 0, 1))

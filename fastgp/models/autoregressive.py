@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -26,10 +26,12 @@ from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditionals import Moments
 from fastgp.posterior.prediction import Prediction
 from fastgp.posterior.relevance import shuffling_effects
-from fastgp.solvers.protocol import Factorisation
+from fastgp.solvers.protocol import Differentiable, Factorisation
 from fastgp.warps import as_warp
 
 PATHS = 32  # through the chain of outputs, where earlier ones are unknown
+
+Stage = TypeVar("Stage", bound=Factorisation)
 
 
 def _beside(X: Array, more: Array) -> Array:
@@ -96,7 +98,7 @@ class Autoregressive(Fittable):
             raise ValueError(f"order is {list(self.order)}; expected each of the {data.m} outputs once")
         return tuple(map(int, order))
 
-    def chain(self, data: Data, solve: Callable[[int, Data], Factorisation]) -> list[Factorisation]:
+    def chain(self, data: Data, solve: Callable[[int, Data], Stage]) -> list[Stage]:
         """Each stage's factorisation. Where an earlier output is missing, its predicted mean stands in."""
         X, found, origin = data.X, [], np.broadcast_to(self.origin, data.m)
         for position, j in enumerate(self._order(data)):
@@ -104,11 +106,11 @@ class Autoregressive(Fittable):
             found.append(solve(position, own.rows(data.observed[j])))
             values = data.Y[:, j].copy()
             if position < data.m - 1 and not data.observed[j].all():
-                values[~data.observed[j]] = found[-1].mean(X[~data.observed[j]])[:, 0]
+                values[~data.observed[j]] = found[-1].predictor.mean(X[~data.observed[j]])[:, 0]
             X = _beside(X, values - origin[j])
         return found
 
-    def conditioned(self, data: Data) -> list[Factorisation]:
+    def conditioned(self, data: Data) -> list[Differentiable]:
         if len(self.stages) != data.m:
             raise ValueError(f"there are {len(self.stages)} stages for {data.m} outputs; call fit to learn them")
         return self.chain(data, lambda position, part: self.stages[position].factorise(part))
@@ -194,7 +196,7 @@ class ChainPosterior(Posterior):
                 if not rows.any():
                     continue
                 inputs = (values[:count, rows][:, :, earlier] - origin[earlier]).reshape(count * rows.sum(), position)
-                moments = stage.moments(_beside(np.tile(X[rows], (count, 1)), inputs))
+                moments = stage.predictor.moments(_beside(np.tile(X[rows], (count, 1)), inputs))
                 centres, spreads = (part.reshape(count, -1) for part in moments)
                 noise = stage.theta[stage.model.noise[0, 0]]
                 mean[rows, j], latent[rows, j] = centres.mean(axis=0), spreads.mean(axis=0) + centres.var(axis=0)
@@ -235,7 +237,7 @@ class ChainPosterior(Posterior):
         """Each output's mean at the means of the earlier ones."""
         found, origin = np.empty((len(X), self.data.m)), np.broadcast_to(self.gp.origin, self.data.m)
         for j, stage in zip(self.gp.order, self.stages, strict=True):
-            found[:, j] = stage.mean(X)[:, 0]
+            found[:, j] = stage.predictor.mean(X)[:, 0]
             X = _beside(X, found[:, j] - origin[j])
         return found
 

@@ -19,7 +19,7 @@ from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.lowering.scales import NOISE_FLOOR, Scales
 from fastgp.parameters import Fixed, Parameter, parameter
 from fastgp.solvers.choice import for_evidence
-from fastgp.solvers.projected import Projected, ProjectedPlan
+from fastgp.solvers.projected import Projected
 from fastgp.solvers.protocol import Factorisation
 
 EXPLAINED_SHARE, MOST_DEFAULT_RANK = 0.99, 20
@@ -99,7 +99,7 @@ class OrthogonalMixing(Fittable):
             return gp.factorise(data, solver)
         (model, theta), (U, scale) = gp.lower(data), self._parts(data.m)
         latents = self._latents().factorise(_with_values(data, multiply(self._standardised(data), U)), solver)
-        return ProjectedPlan(model, data, latents, U, scale, self.noise).factor(theta)
+        return Projected(model, data, theta, latents, U, scale, self.noise)
 
     def evidence(self, data: Data, differentiate: bool) -> Evidence:
         found = self.factorise(data, for_evidence(self.solver))
@@ -107,7 +107,7 @@ class OrthogonalMixing(Fittable):
             return found.log_likelihood, {}
         if not isinstance(found, Projected):
             raise ValueError("the gradient of OrthogonalMixing needs every cell of Y, and no y_var")
-        latents, R, U = found.latents, self._standardised(data), found.plan.U
+        latents, R, U = found.latents, self._standardised(data), found.U
         gradient = latents.model.named(latents.theta, latents.gradient())
         projected, by_output = multiply(R, U), found.alpha.sum(axis=1)
         outside = float(np.sum(R**2) - np.sum(projected**2))

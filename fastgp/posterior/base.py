@@ -123,10 +123,10 @@ class Posterior:
 
     # Workers get these methods rather than the factorisation's, so that no factors are sent to them.
     def _mean_at(self, points: Array) -> Array:
-        return self.factorisation.mean(points)
+        return self.factorisation.predictor.mean(points)
 
     def _moments_at(self, points: Array) -> tuple[Array, Array]:
-        return self.factorisation.moments(points)
+        return self.factorisation.predictor.moments(points)
 
     def predict(self, X: Any, y_var: Any = None, given: Any = None) -> Prediction:
         """Predictions at the rows of X, whose known noise variances are `y_var`.
@@ -152,7 +152,9 @@ class Posterior:
         return self.factorisation.theta[self.factorisation.model.noise]
 
     def _output_covariance(self, X: Array, known: Array | None) -> Array:
-        return add_to_diagonals(self.factorisation.output_covariance(X) + self._noise, 0.0 if known is None else known)
+        return add_to_diagonals(
+            self.factorisation.predictor.output_covariance(X) + self._noise, 0.0 if known is None else known
+        )
 
     def _prediction(self, moments: Moments) -> Prediction:
         shaped = self.data.shaped
@@ -203,7 +205,7 @@ class Posterior:
         draws = latent_draws(self.factorisation, points, count, exact, rng)
         if noise:
             draws += noise_draws(self._noise, None, len(points), count, rng)
-        return self.data.shaped(np.add(draws.T, self.factorisation.mean(points), order="C"))
+        return self.data.shaped(np.add(draws.T, self.factorisation.predictor.mean(points), order="C"))
 
     def gradient(self, X: Any) -> Gradient:
         """The derivatives in X of the mean and of the latent std, each shaped (*mean.shape, d)."""
@@ -233,7 +235,7 @@ class Posterior:
 
     @cached_property
     def _relevance(self) -> Array:
-        return shuffling_effects(self.factorisation.rough_mean, self.data)
+        return shuffling_effects(self.factorisation.predictor.rough_mean, self.data)
 
     def relevance(self) -> Array:
         """(d,): how far predictions move, in standard deviations of Y, when each column is shuffled."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, blocks
-from fastgp.solvers.approximation import inverse_among
+from fastgp.solvers.inexact import inverse_among
 from fastgp.solvers.protocol import Factorisation
 
 
@@ -42,7 +42,7 @@ class Imputation:
         """The mean, the covariance and the latent variance of some rows."""
         factorisation, missing = self.factorisation, self.missing[rows]
         X, noise = factorisation.data.X[self.first_row + rows], _row_noise(factorisation, self.first_row + rows)
-        mean, latent = factorisation.mean(X), factorisation.output_covariance(X)
+        mean, latent = factorisation.predictor.mean(X), factorisation.predictor.output_covariance(X)
         keep = np.eye(missing.shape[1])
         if factorisation.model.has_correlated_noise:
             softened = add_to_diagonals(noise.copy(), 1e-12 * _diagonals(noise) + 1e-300)
@@ -63,7 +63,7 @@ class Imputation:
         else:
             data = factorisation.data
             X = data.X[self.first_row + self.rows]
-            mean[self.rows], latent[self.rows] = factorisation.moments_among(X, self.missing[self.rows])
+            mean[self.rows], latent[self.rows] = factorisation.predictor.moments_among(X, self.missing[self.rows])
             variance = latent + factorisation.theta[factorisation.model.noise].diagonal()
             variance += 0 if data.y_var is None else data.y_var[self.first_row :]
         missing = self.missing

@@ -16,14 +16,14 @@ TILE = 256  # rows that are mirrored at a time, to stay in the cache
 
 def joint_covariance(factorisation: Factorisation, X: Array, Z: Array) -> Array:
     """`covariance` in blocks, so that the workspace stays bounded however many training rows there are."""
-    m, size = factorisation.model.m, max(1, WORKSPACE // factorisation.doubles_per_covariance)
+    m, size = factorisation.model.m, max(1, WORKSPACE // factorisation.predictor.doubles_per_covariance)
     require_memory(24.0 * m * m * len(X) * len(Z), f"the covariance of {m * len(X):,} by {m * len(Z):,} values")
     if len(X) and len(Z) and (max(len(X), len(Z)) <= size or not factorisation.plan.exact):
-        return factorisation.covariance(X, Z)
+        return factorisation.predictor.covariance(X, Z)
     found, rows = np.empty((m, len(X), m, len(Z))), runs(len(X), size)
     for i, j in combinations_with_replacement(rows, 2) if X is Z else product(rows, runs(len(Z), size)):
         block = found[:, i, :, j]
-        block[:] = factorisation.covariance(X[i], Z[j]).reshape(block.shape)
+        block[:] = factorisation.predictor.covariance(X[i], Z[j]).reshape(block.shape)
         if X is Z and i != j:
             found[:, j, :, i] = block.transpose(2, 3, 0, 1)
     return found.reshape(m * len(X), m * len(Z))

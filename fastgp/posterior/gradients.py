@@ -28,16 +28,16 @@ class Gradient:
 
 
 def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
-    model, found = factorisation.model, factorisation.mean_slopes(X)
+    model, found = factorisation.model, factorisation.predictor.mean_slopes(X)
     if model.basis is not ones:
         # Differences of the basis, not of the mean, are exact for a linear one whatever the columns' offsets.
         for block in blocks(len(X), len(model.coefficients) * X.shape[1]):
-            basis_slopes = differences(model.basis, X[block], factorisation.lengths)
+            basis_slopes = differences(model.basis, X[block], factorisation.predictor.lengths)
             found[block] += np.einsum("bqc,qj->bjc", basis_slopes, factorisation.theta[model.coefficients])
     return found
 
 
 def std_gradient(factorisation: Factorisation, X: Array) -> Array:
     """Zero where the std is: it has a corner there."""
-    std = np.sqrt(factorisation.moments(X)[1])[:, :, None]
-    return factorisation.variance_slopes(X) / np.where(std > 0, 2 * std, np.inf)
+    std = np.sqrt(factorisation.predictor.moments(X)[1])[:, :, None]
+    return factorisation.predictor.variance_slopes(X) / np.where(std > 0, 2 * std, np.inf)

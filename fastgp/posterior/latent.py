@@ -25,7 +25,7 @@ def refuse_known_variance(y_var: Any, likelihood: Likelihood) -> None:
 
 
 def _covariance_of(factorisation: Factorisation, points: Array, rows: slice) -> Array:
-    return factorisation.output_covariance(points[rows])
+    return factorisation.predictor.output_covariance(points[rows])
 
 
 class LatentPosterior(Posterior):
@@ -78,12 +78,16 @@ class LatentPosterior(Posterior):
     def _at(self, points: Array) -> LatentPrediction:
         found, points = self.factorisation, points.copy()
         if self.gp.likelihood.is_joint:
-            return ClassPrediction(self.gp.likelihood, found.mean(points), partial(_covariance_of, found, points))
-        return self._through_likelihood(*found.moments(points), partial(found.output_covariance, points))
+            return ClassPrediction(
+                self.gp.likelihood, found.predictor.mean(points), partial(_covariance_of, found, points)
+            )
+        return self._through_likelihood(
+            *found.predictor.moments(points), partial(found.predictor.output_covariance, points)
+        )
 
     def latent_mean(self, X: Any) -> Array:
         """O(n) a point, where anything about an observation takes O(n²)."""
-        return self._latent_data.shaped(self.factorisation.mean(self._points(X)))
+        return self._latent_data.shaped(self.factorisation.predictor.mean(self._points(X)))
 
     def mean(self, X: Any) -> Array:
         """Of a new observation, so for labels their probabilities. It depends on the latent variance too."""
@@ -137,4 +141,6 @@ class LatentPosterior(Posterior):
 
     @cached_property
     def _relevance(self) -> Array:
-        return shuffling_effects(self.factorisation.mean, self.gp.likelihood.latent_guesses(self._latent_data))
+        return shuffling_effects(
+            self.factorisation.predictor.mean, self.gp.likelihood.latent_guesses(self._latent_data)
+        )

@@ -9,14 +9,14 @@ from fastgp.linalg.arrays import Array
 from fastgp.lowering.model import Model
 from fastgp.solvers.inducing.bound import Inducers
 from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan
-from fastgp.solvers.protocol import Factorisation, Plan, Unsuitable
+from fastgp.solvers.protocol import Differentiable, Plan, Unsuitable
 from fastgp.solvers.vecchia.solver import Vecchia, VecchiaFactorisation
 
 NEGLIGIBLE = 0.01  # of the noise: inducing points that explain all but this are as good as exact
 
 
 def approximate_plan(model: Model, data: Data, budget: float, local: Vecchia | None = None) -> Plan:
-    """It pools repeated rows itself. A factorisation's own plan names the approximation that it is."""
+    """It merges replicates itself. A factorisation's own plan names the approximation that it is."""
     try:
         return EitherPlan((local or Vecchia()).plan(model, data, budget), budget)
     except Unsuitable:
@@ -33,7 +33,7 @@ def inducing_serves_better(local: VecchiaFactorisation, summary: InducingFactori
         return True
     # Learning M values from N adds about M/N of the variance that they leave.
     variances = (noise + unexplained) * (1 + len(summary.points) / local.data.count)
-    return bool(np.log(variances + 1e-300).mean() < local.kriging.spread)
+    return bool(np.log(variances + 1e-300).mean() < local.kriging.log_variance)
 
 
 class EitherPlan(Plan):
@@ -43,7 +43,7 @@ class EitherPlan(Plan):
         super().__init__(vecchia.model, vecchia.data)
         self.vecchia, self.budget, self.flops, self.memory = vecchia, budget, vecchia.flops, vecchia.memory
 
-    def factor(self, theta: Array) -> Factorisation:
+    def factor(self, theta: Array) -> Differentiable:
         outer, local = self.vecchia, self.vecchia.inner.factor(theta)
         summary = InducingPlan(self.model, local.data, Inducing()).factor(theta)
         assert isinstance(local, VecchiaFactorisation)

@@ -15,8 +15,8 @@ from fastgp.solvers.dense import Dense, DensePlan
 from fastgp.solvers.groups import GroupsPlan
 from fastgp.solvers.inducing import Inducing
 from fastgp.solvers.kronecker import KroneckerPlan
-from fastgp.solvers.pooled import plan_pooled
 from fastgp.solvers.protocol import Plan, Planner, Solver, Unsuitable
+from fastgp.solvers.replicates import plan_replicates
 from fastgp.solvers.structured import ConjugateGradients, Grid, Kronecker
 from fastgp.solvers.vecchia import Vecchia
 
@@ -74,7 +74,7 @@ def cheapest_exact(model: Model, data: Data, budget: float) -> Plan:
         return dense
     if model.m > 1 and (groups := _suitable([partial(GroupsPlan, cheapest_exact)], model, data, budget)):
         return groups[0]
-    planners: list[Planner] = [NAMED["grid"].plan, partial(plan_pooled, cheapest_exact)]
+    planners: list[Planner] = [NAMED["grid"].plan, partial(plan_replicates, cheapest_exact)]
     plans = [dense, *_suitable([*planners, NAMED["kronecker"].plan] if model.m > 1 else planners, model, data, budget)]
     affordable = [plan for plan in plans if plan.memory <= budget]
     return min(affordable, key=lambda plan: plan.flops) if affordable else min(plans, key=lambda plan: plan.memory)

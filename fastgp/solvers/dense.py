@@ -12,8 +12,10 @@ from fastgp._native import core
 from fastgp.data.dataset import Data
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array, Indices, Mask, blocks
+from fastgp.linalg.products import paired_products
 from fastgp.lowering.model import Model
-from fastgp.solvers.protocol import LOG_2PI, Factorisation, Plan, Solver, paired_products
+from fastgp.solvers.exact import Exact
+from fastgp.solvers.protocol import LOG_2PI, Plan, Solver
 from fastgp.solvers.tangents import observed_tangents
 
 
@@ -90,7 +92,7 @@ class DensePlan(Plan):
         return DenseFactorisation(self, theta)
 
 
-class DenseFactorisation(Factorisation):
+class DenseFactorisation(Exact):
     plan: DensePlan
 
     def __init__(self, plan: DensePlan, theta: Array) -> None:

@@ -19,8 +19,10 @@ from fastgp._native import core
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array, blocks
 from fastgp.linalg.conjugate import Solution, conjugate_gradients
+from fastgp.linalg.products import paired_products
+from fastgp.solvers.exact import Exact
 from fastgp.solvers.kronecker import KroneckerFactorisation, KroneckerPlan
-from fastgp.solvers.protocol import LOG_2PI, Evaluator, Factorisation, Plan, paired_products
+from fastgp.solvers.protocol import LOG_2PI, Evaluator, Plan
 from fastgp.solvers.separable import Separable, mix
 from fastgp.solvers.shifted import contract_axes
 
@@ -34,7 +36,6 @@ class GapsPlan(Plan):
     def __init__(self, whole: KroneckerPlan) -> None:
         super().__init__(whole.model, whole.data)
         self.whole, self.missing = whole, whole.data.Y.size - whole.data.count
-        self.prefers_differences = whole.prefers_differences
 
 
 class SchurPlan(GapsPlan):
@@ -45,7 +46,7 @@ class SchurPlan(GapsPlan):
         self.flops = whole.flops + self.missing * (1.5 * whole.solve_flops + moving + 600.0 * cells + self.missing**2)
         self.memory = whole.memory + 8.0 * self.missing * (4 * cells + 3 * self.missing)
 
-    def factor(self, theta: Array) -> Factorisation:
+    def factor(self, theta: Array) -> Exact:
         return Schur(self, self.whole.algebra(theta, LEAST_NOISE_WITH_GAPS))
 
 
@@ -60,7 +61,7 @@ class IterativePlan(GapsPlan):
         self.flops = whole.flops + FITTING_PROBES * TYPICAL_ITERATIONS * (whole.solve_flops + 400.0 * self.data.Y.size)
         self.memory = whole.memory + 8.0 * self.data.Y.size * (2 * probes + 8 * FITTING_PROBES)
 
-    def factor(self, theta: Array) -> Factorisation:
+    def factor(self, theta: Array) -> Exact:
         return Iterative(self, self.whole.algebra(theta, LEAST_NOISE_WITH_GAPS))
 
 
@@ -68,7 +69,7 @@ class Gaps(KroneckerFactorisation):
     """Filling each gap with its conditional mean makes the complete solve the observed one."""
 
     def __init__(self, plan: GapsPlan, algebra: Separable) -> None:
-        Factorisation.__init__(self, plan, algebra.theta)
+        Exact.__init__(self, plan, algebra.theta)
         self.whole, self.algebra, self.jitter = plan.whole, algebra, algebra.jitter
         self.missing = ~self.data.observed
         self.filled = self.fill(self.model.residuals(self.theta, self.data)[:, :, None])
@@ -232,7 +233,7 @@ class Iterative(Gaps):
         return self._iterate(targets, SOLVE_TOLERANCE).vectors
 
     # A few probes show each variance, but not the covariances between many points.
-    covariance, doubles_per_covariance = Factorisation.covariance, Factorisation.doubles_per_covariance
+    covariance, doubles_per_covariance = Exact.covariance, Exact.doubles_per_covariance
 
     def _signs(self, shape: tuple[int, ...], batch: int) -> Array:
         return np.random.default_rng([self.seed, batch]).choice([-1.0, 1.0], (*shape, FITTING_PROBES))

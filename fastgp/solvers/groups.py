@@ -10,7 +10,16 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.linalg.arrays import Array, Indices, Mask
 from fastgp.lowering.model import Model
-from fastgp.solvers.protocol import Evaluation, Evaluator, Factorisation, Plan, Planner, Unsuitable
+from fastgp.solvers.protocol import (
+    Differentiable,
+    Evaluation,
+    Evaluator,
+    Factorisation,
+    Plan,
+    Planner,
+    Predictor,
+    Unsuitable,
+)
 
 
 class GroupsPlan(Plan):
@@ -27,11 +36,11 @@ class GroupsPlan(Plan):
         self.exact = all(part.exact for part in self.parts)
         self.flops, self.memory = sum(part.flops for part in self.parts), sum(part.memory for part in self.parts)
 
-    def factor(self, theta: Array) -> Factorisation:
+    def factor(self, theta: Array) -> Groups:
         return Groups(self, [part.factor(theta) for part in self.parts])
 
 
-class Groups(Factorisation):
+class Groups(Differentiable, Predictor):
     plan: GroupsPlan
 
     def __init__(self, plan: GroupsPlan, parts: list) -> None:
@@ -69,9 +78,6 @@ class Groups(Factorisation):
     def gradient(self) -> Array:
         return np.sum([part.gradient() for part in self.parts], axis=0)
 
-    def covariance_gradient(self) -> Array:
-        return np.sum([part.covariance_gradient() for part in self.parts], axis=0)
-
     def curvature(self, directions: Array) -> Array:
         total = np.zeros((directions.shape[1],) * 2)
         for part in self.parts:
@@ -90,25 +96,29 @@ class Groups(Factorisation):
     def precision_blocks(self) -> Array:
         return self._block_diagonals(self.data.n, lambda part: part.precision_blocks())
 
+    @property
+    def predictor(self) -> Predictor:
+        return self
+
     def mean(self, X: Array) -> Array:
-        return self._side_by_side(lambda group, part: part.mean(X), 1)
+        return self._side_by_side(lambda group, part: part.predictor.mean(X), 1)
 
     def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
         return self._side_by_side(lambda group, part: part.by_part(compute, axis), axis)
 
     def mean_slopes(self, X: Array) -> Array:
-        return self.by_part(lambda part: part.mean_slopes(X), 1)
+        return self._side_by_side(lambda group, part: part.predictor.mean_slopes(X), 1)
 
     def variance_slopes(self, X: Array) -> Array:
-        return self.by_part(lambda part: part.variance_slopes(X), 1)
+        return self._side_by_side(lambda group, part: part.predictor.variance_slopes(X), 1)
 
     def rough_mean(self, X: Array) -> Array:
-        return self._side_by_side(lambda group, part: part.rough_mean(X), 1)
+        return self._side_by_side(lambda group, part: part.predictor.rough_mean(X), 1)
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         mean, variance = np.empty((2, len(X), self.model.m))
         for group, part in self._each():
-            mean[:, group], variance[:, group] = part.moments(X)
+            mean[:, group], variance[:, group] = part.predictor.moments(X)
         return mean, variance
 
     def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
@@ -116,15 +126,15 @@ class Groups(Factorisation):
         for group, part in self._each():
             if len(rows := np.flatnonzero(wanted[:, group].any(axis=1))):
                 cells = np.ix_(rows, group)
-                mean[cells], variance[cells] = part.moments_among(X[rows], wanted[cells])
+                mean[cells], variance[cells] = part.predictor.moments_among(X[rows], wanted[cells])
         return mean, variance
 
     def output_covariance(self, X: Array) -> Array:
-        return self._block_diagonals(len(X), lambda part: part.output_covariance(X))
+        return self._block_diagonals(len(X), lambda part: part.predictor.output_covariance(X))
 
     def covariance(self, X: Array, Z: Array) -> Array:
         found = np.zeros((self.model.m, self.model.m, len(X), len(Z)))
         for group, part in self._each():
-            own = part.covariance(X, Z).reshape(len(group), len(X), len(group), len(Z))
+            own = part.predictor.covariance(X, Z).reshape(len(group), len(X), len(group), len(Z))
             found[group[:, None], group] = own.transpose(0, 2, 1, 3)
         return found.transpose(0, 2, 1, 3).reshape(self.model.m * len(X), -1)

@@ -13,7 +13,8 @@ from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.linalg.eigen import LARGEST_ORDER
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import point_slopes
-from fastgp.solvers.protocol import Evaluation, Factorisation, Plan, Shortcut, Unsuitable
+from fastgp.solvers.exact import Exact
+from fastgp.solvers.protocol import Evaluation, Plan, Shortcut, Unsuitable
 from fastgp.solvers.separable import InEigenbasis, Separable, Setting, mix
 from fastgp.solvers.shifted import (
     Axis,
@@ -42,6 +43,7 @@ class KroneckerPlan(Plan):
     """The covariance of all m·n cells, observed or not."""
 
     name = "kronecker"
+    prefers_differences = False
 
     def __init__(self, model: Model, data: Data, budget: float, method: str = "auto") -> None:
         require_separable(model, data)
@@ -84,14 +86,14 @@ class KroneckerPlan(Plan):
             partial(self.systems, theta),
         )
 
-    def factor(self, theta: Array) -> Factorisation:
+    def factor(self, theta: Array) -> Exact:
         return KroneckerFactorisation(self, self.algebra(theta))
 
     def latent_mean(self, theta: Array, X: Array, weights: Array) -> Array:
         return self.model.apply(theta, X, self.data.X, weights)
 
 
-class KroneckerFactorisation(Factorisation):
+class KroneckerFactorisation(Exact):
     """`filling` (m, n, r) stands in for missing cells: its first vector holds their values, and any further
     ones their scatter, which makes the likelihood the expected one that an EM step maximises."""
 
@@ -144,6 +146,10 @@ class KroneckerFactorisation(Factorisation):
 
     def mean(self, X: Array) -> Array:
         return self.model.prior_mean(self.theta, X) + self.whole.latent_mean(self.theta, X, self.alpha)
+
+    @property
+    def prefers_differences(self) -> bool:
+        return self.whole.prefers_differences
 
     @property
     def doubles_per_point(self) -> int:

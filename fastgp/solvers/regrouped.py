@@ -1,4 +1,4 @@
-"""A plan on the same values in other rows: sorted onto a grid, or with repeats pooled."""
+"""A plan on the same values in other rows: sorted onto a grid, or with replicates merged."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, Indices, Mask
-from fastgp.solvers.protocol import Evaluation, Evaluator, Factorisation, Plan, Shortcut
+from fastgp.linalg.arrays import Array, Indices
+from fastgp.solvers.protocol import Differentiable, Evaluation, Evaluator, Factorisation, Plan, Predictor, Shortcut
 
 
 class RegroupedPlan(Plan):
@@ -29,14 +29,14 @@ class RegroupedPlan(Plan):
     def around(self, inner: Plan) -> RegroupedPlan:
         return type(self)(inner, self.data, self.position)
 
-    def factor(self, theta: Array) -> Factorisation:
+    def factor(self, theta: Array) -> Regrouped:
         return self.wrap(self.inner.factor(theta))
 
     def wrap(self, inner: Evaluation) -> Regrouped:
         return Regrouped(self, inner)
 
 
-class Regrouped(Factorisation):
+class Regrouped(Differentiable):
     plan: RegroupedPlan
 
     def __init__(self, plan: RegroupedPlan, inner: Any) -> None:
@@ -57,9 +57,6 @@ class Regrouped(Factorisation):
 
     def gradient(self) -> Array:
         return self.inner.gradient()
-
-    def covariance_gradient(self) -> Array:
-        return self.gradient() - self.model.mean_pullback(self.data.X, self.alpha)
 
     def curvature(self, directions: Array) -> Array:
         return self.inner.curvature(directions)
@@ -84,48 +81,24 @@ class Regrouped(Factorisation):
         )
         return summed
 
-    def spread(self, vectors: Array) -> Array:
+    def scatter(self, vectors: Array) -> Array:
         """The transpose of `gather`."""
         return vectors[:, self.plan.position] * self.data.observed[:, :, None]
 
     @cached_property
     def alpha(self) -> Array:  # type: ignore[override]
-        return self.spread(self.inner.alpha[:, :, None])[:, :, 0]
+        return self.scatter(self.inner.alpha[:, :, None])[:, :, 0]
 
     def solve(self, vectors: Array) -> Array:
-        return self.spread(self.inner.solve(self.gather(vectors)))
+        return self.scatter(self.inner.solve(self.gather(vectors)))
 
     def precision_blocks(self) -> Array:
         filled = self.data.observed.any(axis=0)
         return self.inner.precision_blocks()[self.plan.position] * filled.reshape(-1, 1, 1)
 
-    def mean(self, X: Array) -> Array:
-        return self.inner.mean(X)
-
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        return self.inner.moments(X)
-
-    def moments_among(self, X: Array, wanted: Mask) -> tuple[Array, Array]:
-        return self.inner.moments_among(X, wanted)
-
-    def rough_mean(self, X: Array) -> Array:
-        return self.inner.rough_mean(X)
-
-    def mean_slopes(self, X: Array) -> Array:
-        return self.inner.mean_slopes(X)
-
-    def variance_slopes(self, X: Array) -> Array:
-        return self.inner.variance_slopes(X)
+    @property
+    def predictor(self) -> Predictor:
+        return self.inner.predictor
 
     def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
         return self.inner.by_part(compute, axis)
-
-    @property
-    def doubles_per_covariance(self) -> int:
-        return self.inner.doubles_per_covariance
-
-    def output_covariance(self, X: Array) -> Array:
-        return self.inner.output_covariance(X)
-
-    def covariance(self, X: Array, Z: Array) -> Array:
-        return self.inner.covariance(X, Z)

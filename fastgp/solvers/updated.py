@@ -13,8 +13,10 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
 from fastgp.linalg.arrays import Array, Indices
+from fastgp.linalg.products import paired_products
 from fastgp.solvers.choice import choose
-from fastgp.solvers.protocol import LOG_2PI, Factorisation, Plan, Solver, Unsuitable, paired_products
+from fastgp.solvers.exact import SolvingPredictor
+from fastgp.solvers.protocol import LOG_2PI, Factorisation, Solver, Unsuitable
 
 # So few cells are added without asking whether to start afresh.
 FEW_CELLS = 32
@@ -42,7 +44,7 @@ def _widened(base: Factorisation, border: Border | None, data: Data, first_row: 
     points = model.cells(data.X[rows], outputs)
     K = model.program.matrix(theta, model.all_cells(base.data.X), points)
     G = base.solve(K.reshape(model.m, n, count)).reshape(K.shape)
-    errors = data.Y[rows, outputs] - base.mean(data.X[first_row:])[offsets, outputs]
+    errors = data.Y[rows, outputs] - base.predictor.mean(data.X[first_row:])[offsets, outputs]
     new = whole = Border(
         rows, outputs, points, G, np.zeros((count, count)), errors, model.program.diagonal(theta, points)
     )
@@ -61,19 +63,9 @@ def _widened(base: Factorisation, border: Border | None, data: Data, first_row: 
     return whole
 
 
-class UpdatedPlan(Plan):
-    def __init__(self, base: Plan, data: Data) -> None:
-        super().__init__(base.model, data)
-        self.base, self.name, self.exact, self.flops, self.memory = base, base.name, base.exact, base.flops, base.memory
-
-    def factor(self, theta: Array) -> Updated:
-        base = self.base.factor(theta)
-        return Updated(base, self.data, _widened(base, None, self.data, base.data.n))
-
-
-class Updated(Factorisation):
+class Updated(SolvingPredictor):
     def __init__(self, base: Factorisation, data: Data, border: Border) -> None:
-        super().__init__(UpdatedPlan(base.plan, data), base.theta)
+        super().__init__(base.plan.renamed(base.plan.name, base.model, data), base.theta)
         self.base, self.border, self.jitter, self.converged = base, border, base.jitter, base.converged
         self.appended = data.n - base.data.n
         self.cholesky = Cholesky(Symmetric.of(border.S), jitters=(0.0,))
@@ -94,9 +86,6 @@ class Updated(Factorisation):
         left = vectors[self.border.outputs, self.border.rows] - multiply(self.border.G.T, old.reshape(-1, old.shape[2]))
         return self._joined(self.base.solve(old), self.cholesky.solve(left, overwrite=True))
 
-    def covariance_gradient(self) -> Array:
-        raise NotImplementedError("a fit makes factorisations of its own")
-
     def precision_blocks(self) -> Array:
         count, (m, n) = len(self.border.S), self.base.alpha.shape
         root = self._joined(np.zeros((m, n, count)), self.cholesky.unwhiten(np.eye(count)))
@@ -106,7 +95,7 @@ class Updated(Factorisation):
 
     @property
     def doubles_per_point(self) -> int:
-        return self.base.doubles_per_point + 2 * self.border.S.shape[0] * self.model.m
+        return (self.base.data.n + 2 * len(self.border.S)) * self.model.m
 
     def _whitened_covariance(self, X: Array) -> Array:
         """S^−½ times the old posterior's covariance of the added cells with X, as (e, m, n*)."""
@@ -117,12 +106,12 @@ class Updated(Factorisation):
 
     def explained_variance(self, X: Array) -> Array:
         whitened = self._whitened_covariance(X)
-        before = self.model.prior_variance(self.theta, X) - self.base.moments(X)[1]
+        before = self.model.prior_variance(self.theta, X) - self.base.predictor.moments(X)[1]
         return before + np.einsum("ejb,ejb->bj", whitened, whitened)
 
     def explained_output_covariance(self, X: Array) -> Array:
         whitened = self._whitened_covariance(X)
-        before = self.model.prior_output_covariance(self.theta, X) - self.base.output_covariance(X)
+        before = self.model.prior_output_covariance(self.theta, X) - self.base.predictor.output_covariance(X)
         return before + paired_products(whitened, whitened)
 
 

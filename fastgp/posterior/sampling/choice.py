@@ -61,5 +61,5 @@ def _at_distinct_points(
     if not exact and _needs_neighbors(factorisation, values):
         return sequential_draws(factorisation, X, count, rng)
     std = np.sqrt(model.prior_variance(factorisation.theta, X)).T
-    tree = Tree(partial(joint_covariance, factorisation), X, std, factorisation.lengths, rng)
+    tree = Tree(partial(joint_covariance, factorisation), X, std, factorisation.predictor.lengths, rng)
     return tree.draw(count, root_rows(0, len(X), model.m, most, rng))

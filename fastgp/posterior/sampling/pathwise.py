@@ -34,7 +34,7 @@ def pathwise_draws(
     order = np.argsort(first)
     points, position = both[first[order]], np.argsort(order)[kind]
     root = root_rows(int(np.count_nonzero(first < data.n)), len(points), 1, exact_values, rng)
-    lengths, prior = factorisation.lengths, np.zeros((model.m, len(points), count))
+    lengths, prior = factorisation.predictor.lengths, np.zeros((model.m, len(points), count))
     for term in model.terms:
         std, outputs = np.sqrt(term.program.diagonal(theta, points))[None], list(term.outputs)
         paths = Tree(partial(term.program.matrix, theta), points, std, lengths, rng).draw(len(outputs) * count, root)

@@ -13,7 +13,7 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.linalg.arrays import Array, blocks
 from fastgp.solvers.protocol import Factorisation
-from fastgp.solvers.vecchia.cells import KNOWN, ROW, SHARE, Cells
+from fastgp.solvers.vecchia.cells import KNOWN, ROW, SHARE, CellTable
 from fastgp.solvers.vecchia.kriging import sparse_rows
 from fastgp.solvers.vecchia.metric import Metric
 from fastgp.solvers.vecchia.neighbors import Finder
@@ -23,12 +23,12 @@ NUGGET = 1e-10  # of the prior variance, which keeps the weights of very near po
 PROBES = 512  # draws that measure each std, to about 3%
 
 
-class Joined(Cells):
+class Joined(CellTable):
     """The observed cells, and then noiseless ones for every output at some new rows."""
 
-    def __init__(self, observed: Cells, X: Array, nugget: Array, metric: Metric) -> None:
+    def __init__(self, observed: CellTable, X: Array, nugget: Array, metric: Metric) -> None:
         model, data, blank = observed.model, observed.data, np.zeros(nugget.shape)
-        new = Cells(model, Data(X, blank), metric)
+        new = CellTable(model, Data(X, blank), metric)
         new.table[:, ROW] += data.n
         new.table[:, SHARE], new.table[:, KNOWN] = 0, nugget[new.rows, new.outputs]
         self.model, self.data = model, replace(data, repeats=None).extended(X, blank)
@@ -56,7 +56,7 @@ def sequential_draws(factorisation: Factorisation, X: Array, count: int, rng: np
 
     model, theta, data = factorisation.model, factorisation.theta, factorisation.data
     metric = Metric(model, theta, data.X)
-    cells = Joined(Cells(model, data, metric), X, NUGGET * model.prior_variance(theta, X), metric)
+    cells = Joined(CellTable(model, data, metric), X, NUGGET * model.prior_variance(theta, X), metric)
     triangle, std = _whitener(Finder(cells, theta, metric), data.count)
     # Near points crowd the data out of a value's neighbours, which can put its variance out twofold. So that
     # variance is measured with further draws, and scaled to the predictive one.
@@ -65,7 +65,7 @@ def sequential_draws(factorisation: Factorisation, X: Array, count: int, rng: np
         probes = spsolve_triangular(triangle, std * rng.choice([-1.0, 1.0], (len(std), block.stop - block.start)))
         variance += np.einsum("ip,ip->i", probes, probes) / PROBES
     rows, outputs = cells.rows[data.count :] - data.n, cells.outputs[data.count :]
-    scale = np.sqrt(factorisation.moments(X)[1][rows, outputs] / np.where(variance > 0, variance, np.inf))
+    scale = np.sqrt(factorisation.predictor.moments(X)[1][rows, outputs] / np.where(variance > 0, variance, np.inf))
     draws = np.empty((model.m, len(X), count))
     draws[outputs, rows] = scale[:, None] * spsolve_triangular(triangle, std * rng.standard_normal((len(std), count)))
     return draws

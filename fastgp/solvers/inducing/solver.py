@@ -12,13 +12,15 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
 from fastgp.linalg.arrays import Array, as_points, blocks, read_only, require_count
+from fastgp.linalg.products import paired_products
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import point_slopes
 from fastgp.runtime.progress import Progress
-from fastgp.solvers.approximation import Approximation, inverse_among, pooled_if_possible
 from fastgp.solvers.inducing.bound import Bound, Collapsed, Piece, added_noise
 from fastgp.solvers.inducing.selection import pivots
-from fastgp.solvers.protocol import Plan, Solver, paired_products
+from fastgp.solvers.inexact import Inexact, inverse_among
+from fastgp.solvers.protocol import Plan, Solver
+from fastgp.solvers.replicates import merged_if_possible
 
 USUAL_POINTS = 1024
 ENOUGH = 1e-4  # unexplained variance, as a share of the noise
@@ -43,7 +45,7 @@ class Inducing(Solver):
             require_count("points", self.points)
 
     def plan(self, model: Model, data: Data, budget: float) -> Plan:
-        return pooled_if_possible(lambda model, data, _: InducingPlan(model, data, self), model, data, budget)
+        return merged_if_possible(lambda model, data, _: InducingPlan(model, data, self), model, data, budget)
 
 
 class InducingPlan(Plan):
@@ -74,7 +76,7 @@ class InducingPlan(Plan):
         return InducingFactorisation(self, theta)
 
 
-class InducingFactorisation(Approximation):
+class InducingFactorisation(Inexact):
     """C is Q + Λ, where Q is the part of K that the inducing cells explain."""
 
     plan: InducingPlan

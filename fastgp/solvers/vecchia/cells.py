@@ -34,7 +34,7 @@ def latent_cells(model: Model, X: Array, outputs: Indices) -> Array:
     return np.hstack([notes, model.basis(X), model.cells(X, outputs)])
 
 
-class Cells:
+class CellTable:
     """Cell i is output `outputs[i]` at row `rows[i]`. The cells of a row are consecutive."""
 
     def __init__(self, model: Model, data: Data, metric: Metric) -> None:
@@ -50,7 +50,7 @@ class Cells:
             cells[:, SHARE] = 1 if data.repeats is None else 1 / data.repeats[rows]
             cells[:, KNOWN] = 0 if data.y_var is None else data.y_var[rows, outputs]
 
-    def under(self, model: Model) -> Cells:
+    def under(self, model: Model) -> CellTable:
         """The same cells for a model that differs only in its kernel's factors."""
         other = copy.copy(self)
         other.model = model

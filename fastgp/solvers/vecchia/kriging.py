@@ -69,7 +69,7 @@ class Kriging:
         return noise * self.probes[:, SHARE] + self.probes[:, KNOWN]
 
     @property
-    def spread(self) -> float:
+    def log_variance(self) -> float:
         """The probes' mean log variance."""
         return float(np.log(self._probe(self.count)).mean())
 

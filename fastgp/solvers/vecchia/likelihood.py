@@ -96,7 +96,7 @@ class Terms:
         return total
 
 
-class Likelihood:
+class VecchiaLikelihood:
     """Terms whose neighbours are fixed, which makes it smooth in θ. Under Dask the pieces stay on the workers."""
 
     def __init__(self, terms: Terms) -> None:
@@ -110,7 +110,7 @@ class Likelihood:
 class Summed(Evaluation):
     """The gradient comes with the value, because nearly every step is taken and it costs less than a second pass."""
 
-    def __init__(self, likelihood: Likelihood, theta: Array) -> None:
+    def __init__(self, likelihood: VecchiaLikelihood, theta: Array) -> None:
         self.likelihood, self.theta = likelihood, theta
         values, self.gradients = zip(*likelihood.pieces.map(Terms.log_likelihood, theta, True), strict=True)
         self.log_likelihood = sum(values)

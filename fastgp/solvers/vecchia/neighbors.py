@@ -14,7 +14,7 @@ import numpy as np
 
 from fastgp._native import core
 from fastgp.linalg.arrays import Array, Indices, blocks
-from fastgp.solvers.vecchia.cells import OUTPUT, ROW, Cells
+from fastgp.solvers.vecchia.cells import OUTPUT, ROW, CellTable
 from fastgp.solvers.vecchia.metric import Metric
 
 SMALLEST_TREE = 256
@@ -31,7 +31,7 @@ INFORMATIVE = 32  # how many of a prediction's neighbours are chosen one by one
 class Pyramid:
     """Searches among some cells, or among the first half of them, the first quarter, and so on."""
 
-    def __init__(self, cells: Cells, metric: Metric, numbers: Array | None = None) -> None:
+    def __init__(self, cells: CellTable, metric: Metric, numbers: Array | None = None) -> None:
         self.cells, self.metric, self.numbers = cells, metric, numbers
         self.places = self._places(cells.table if numbers is None else cells.table[numbers])
         self.top = (len(self.places) // SMALLEST_TREE // 2).bit_length()
@@ -50,7 +50,7 @@ class Pyramid:
         return np.sqrt(np.einsum("tkc,tkc->tk", gaps, gaps).max(axis=1, where=found >= 0, initial=0))
 
     def beyond(self, targets: Array) -> Array:
-        """Cells on the far side of a gap: the nearest to some points that lie ever further from its near edge."""
+        """CellTable on the far side of a gap: the nearest to some points that lie ever further from its near edge."""
         if len(self.places) == 0:
             return np.full((len(targets), len(STRIDES) * BEYOND), -1, dtype=np.intc)
         queries, tree = self._places(targets), self._tree(0)
@@ -94,7 +94,7 @@ def distinct(sets: Array) -> Array:
 class Finder:
     """Sets are rows of cell numbers, padded with −1."""
 
-    def __init__(self, cells: Cells, theta: Array, metric: Metric) -> None:
+    def __init__(self, cells: CellTable, theta: Array, metric: Metric) -> None:
         self.cells, self.theta, self.metric, model = cells, theta, metric, cells.model
         self.conditioner = core.Conditioner(
             model.program, theta, model.linear_slots, model.has_correlated_noise, cells.table

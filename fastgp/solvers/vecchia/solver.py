@@ -13,11 +13,12 @@ from fastgp.data.dataset import Data
 from fastgp.linalg.arrays import Array, Mask, blocks, evenly_spaced, require_count
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import python_kernels
-from fastgp.solvers.approximation import Approximation, pooled_if_possible
+from fastgp.solvers.inexact import Inexact
 from fastgp.solvers.protocol import Evaluation, Plan, Solver, Unsuitable
-from fastgp.solvers.vecchia.cells import Cells
+from fastgp.solvers.replicates import merged_if_possible
+from fastgp.solvers.vecchia.cells import CellTable
 from fastgp.solvers.vecchia.kriging import Kriging, sparse_rows
-from fastgp.solvers.vecchia.likelihood import Likelihood, Terms
+from fastgp.solvers.vecchia.likelihood import Terms, VecchiaLikelihood
 from fastgp.solvers.vecchia.metric import Metric
 from fastgp.solvers.vecchia.neighbors import Finder
 
@@ -42,7 +43,7 @@ class Vecchia(Solver):
             require_count("prediction_neighbors", self.prediction_neighbors)
 
     def plan(self, model: Model, data: Data, budget: float) -> Plan:
-        return pooled_if_possible(lambda model, data, _: VecchiaPlan(model, data, self), model, data, budget)
+        return merged_if_possible(lambda model, data, _: VecchiaPlan(model, data, self), model, data, budget)
 
 
 class VecchiaPlan(Plan):
@@ -63,7 +64,7 @@ class VecchiaPlan(Plan):
         return VecchiaFactorisation(self, theta)
 
 
-class VecchiaFactorisation(Approximation):
+class VecchiaFactorisation(Inexact):
     """Nothing is computed until it is asked for: predictions need none of the likelihood's sets."""
 
     plan: VecchiaPlan
@@ -71,7 +72,7 @@ class VecchiaFactorisation(Approximation):
     @cached_property
     def finder(self) -> Finder:
         metric = Metric(self.model, self.theta, self.data.X)
-        return Finder(Cells(self.model, self.data, metric), self.theta, metric)
+        return Finder(CellTable(self.model, self.data, metric), self.theta, metric)
 
     @cached_property
     def kriging(self) -> Kriging:
@@ -83,12 +84,12 @@ class VecchiaFactorisation(Approximation):
 
     @cached_property
     def _differentiated(self) -> Evaluation:
-        return Likelihood(self.terms)(self.theta)
+        found = VecchiaLikelihood(self.terms)(self.theta)
+        self.log_likelihood = found.log_likelihood  # which saves its own pass
+        return found
 
     @cached_property
     def log_likelihood(self) -> float:  # type: ignore[override]
-        if "_differentiated" in self.__dict__:
-            return self._differentiated.log_likelihood
         return self.terms.log_likelihood(self.theta, False)[0]
 
     @cached_property
@@ -121,9 +122,6 @@ class VecchiaFactorisation(Approximation):
 
     def rows_left_out(self) -> tuple[Array, Array]:
         return self.kriging.rows_left_out()
-
-    def mean(self, X: Array) -> Array:
-        return self.moments(X)[0]
 
     def rough_mean(self, X: Array) -> Array:
         return self._moments(Kriging(self.finder, self.plan.neighbors, self.plan.neighbors), X)[0]

@@ -7,18 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.data.dataset import Data
 from fastgp.linalg.arrays import Array, Mask
-from fastgp.lowering.model import Model
-from fastgp.solvers.pooled import plan_pooled
-from fastgp.solvers.protocol import Factorisation, Plan, Planner, Unsuitable
-
-
-def pooled_if_possible(planner: Planner, model: Model, data: Data, budget: float) -> Plan:
-    try:
-        return plan_pooled(planner, model, data, budget)
-    except Unsuitable:
-        return planner(model, data, budget)
+from fastgp.solvers.protocol import Differentiable, Predictor
 
 
 def inverse_among(matrices: Array, kept: Mask) -> Array:
@@ -29,11 +19,15 @@ def inverse_among(matrices: Array, kept: Mask) -> Array:
     return np.linalg.inv(np.where(both, matrices, np.eye(kept.shape[1]))) * both
 
 
-class Approximation(Factorisation):
+class Inexact(Differentiable, Predictor):
     """A row's block of C⁻¹ is the precision of its prediction from the other rows, and α is that times the error.
 
     Both are worked out that way round here, so that leaving values out is as accurate as predicting new ones.
     """
+
+    @property
+    def predictor(self) -> Predictor:
+        return self
 
     @abstractmethod
     def rows_left_out(self) -> tuple[Array, Array]:
@@ -51,8 +45,3 @@ class Approximation(Factorisation):
 
     def precision_blocks(self) -> Array:
         return self._left_out[1]
-
-    def covariance_gradient(self) -> Array:
-        gradient = self.gradient()
-        gradient[self.model.coefficients] = 0
-        return gradient

@@ -1,4 +1,4 @@
-"""Repeated rows pooled exactly, and blank ones dropped.
+"""Replicates, which are rows with the same inputs, merged exactly, and blank ones dropped.
 
 c rows with the same inputs and the same gaps tell the function only their mean, whose noise is Σ/c. Their
 scatter around that mean is a separate Gaussian term in Σ alone.
@@ -22,8 +22,8 @@ from fastgp.solvers.regrouped import Regrouped, RegroupedPlan
 LEAST_NOISE = 1e-12  # of the prior variance: equal repeats have no finite density without some
 
 
-def pool(data: Data) -> tuple[Data, Indices]:
-    """The pooled data, and each row's position in it. Raises Unsuitable if that would save nothing."""
+def merged_replicates(data: Data) -> tuple[Data, Indices]:
+    """The merged data, and each row's position in it. Raises Unsuitable if that would save nothing."""
     filled = np.flatnonzero(data.observed.any(axis=0))
     may_repeat = data.y_var is None and data.repeats is None and not np.diff(np.sort(data.X[:, 0])).all()
     position = np.zeros(data.n, dtype=np.intp)
@@ -33,21 +33,28 @@ def pool(data: Data) -> tuple[Data, Indices]:
         first, position[filled] = distinct_rows(keys)
     if len(first) == data.n:
         raise Unsuitable("no row repeats")
-    pooled = data.rows(filled[first])
+    merged = data.rows(filled[first])
     if len(first) == len(filled):
-        return pooled, position
-    repeats, offsets = np.bincount(position[filled]).astype(float), np.zeros_like(pooled.Y)
-    np.add.at(offsets, position[filled], data.Y[filled] - pooled.Y[position[filled]])
-    return replace(pooled, Y=pooled.Y + offsets / repeats[:, None], repeats=repeats), position
+        return merged, position
+    repeats, offsets = np.bincount(position[filled]).astype(float), np.zeros_like(merged.Y)
+    np.add.at(offsets, position[filled], data.Y[filled] - merged.Y[position[filled]])
+    return replace(merged, Y=merged.Y + offsets / repeats[:, None], repeats=repeats), position
 
 
-def plan_pooled(planner: Planner, model: Model, data: Data, budget: float) -> Plan:
-    pooled, position = pool(data)
-    kind = RegroupedPlan if pooled.repeats is None or data.repeats is not None else PooledPlan
-    return kind(planner(model, pooled, budget), data, position)
+def plan_replicates(planner: Planner, model: Model, data: Data, budget: float) -> Plan:
+    merged, position = merged_replicates(data)
+    kind = RegroupedPlan if merged.repeats is None or data.repeats is not None else ReplicatesPlan
+    return kind(planner(model, merged, budget), data, position)
 
 
-class Repeats(NamedTuple):
+def merged_if_possible(planner: Planner, model: Model, data: Data, budget: float) -> Plan:
+    try:
+        return plan_replicates(planner, model, data, budget)
+    except Unsuitable:
+        return planner(model, data, budget)
+
+
+class Pattern(NamedTuple):
     """The repeated rows that observe one set of outputs."""
 
     outputs: Indices
@@ -56,18 +63,18 @@ class Repeats(NamedTuple):
     scatter: Array
 
 
-class PooledPlan(RegroupedPlan):
+class ReplicatesPlan(RegroupedPlan):
     def __init__(self, inner: Plan, data: Data, position: Indices) -> None:
         super().__init__(inner, data, position)
-        self.name, self.repeats = f"{inner.name}, pooled", np.asarray(inner.data.repeats)
+        self.name, self.repeats = f"{inner.name}, with replicates", np.asarray(inner.data.repeats)
 
     @cached_property
     def deviations(self) -> Array:
-        """Of each value from its pool's mean, (m, n)."""
+        """Of each value from its replicates' mean, (m, n)."""
         return np.nan_to_num(self.data.Y - self.inner.data.Y[self.position]).T
 
     @cached_property
-    def patterns(self) -> list[Repeats]:
+    def patterns(self) -> list[Pattern]:
         seen = self.data.observed.T
         repeated = np.flatnonzero((self.repeats[self.position] > 1) & seen.any(axis=1))
         first, kind = distinct_rows(seen[repeated])
@@ -75,21 +82,21 @@ class PooledPlan(RegroupedPlan):
         for number, example in enumerate(repeated[first]):
             outputs, rows = np.flatnonzero(seen[example]), repeated[kind == number]
             own = self.deviations[np.ix_(outputs, rows)]
-            found.append(Repeats(outputs, rows, len(rows) - len(np.unique(self.position[rows])), multiply(own, own.T)))
+            found.append(Pattern(outputs, rows, len(rows) - len(np.unique(self.position[rows])), multiply(own, own.T)))
         return found
 
     @cached_property
     def log_jacobian(self) -> float:
         return -0.5 * float(np.dot(np.log(self.repeats), self.inner.data.observed.sum(axis=0)))
 
-    def wrap(self, inner: Evaluation) -> Pooled:
-        return Pooled(self, inner)
+    def wrap(self, inner: Evaluation) -> Replicates:
+        return Replicates(self, inner)
 
 
-class Pooled(Regrouped):
-    plan: PooledPlan
+class Replicates(Regrouped):
+    plan: ReplicatesPlan
 
-    def __init__(self, plan: PooledPlan, inner: Any) -> None:
+    def __init__(self, plan: ReplicatesPlan, inner: Any) -> None:
         super().__init__(plan, inner)
         noise = self.theta[self.model.noise]
         least = LEAST_NOISE * self.model.prior_variance(self.theta, self.data.X[:1])[0]
@@ -101,10 +108,10 @@ class Pooled(Regrouped):
             normaliser = factor.log_determinant + len(pattern.outputs) * LOG_2PI
             self.within -= 0.5 * (pattern.freedom * normaliser + float(np.sum(self.precisions[-1] * pattern.scatter)))
 
-    def _each_pattern(self) -> zip[tuple[Repeats, Array]]:
+    def _each_pattern(self) -> zip[tuple[Pattern, Array]]:
         return zip(self.plan.patterns, self.precisions, strict=True)
 
-    def _noise_slots(self, pattern: Repeats) -> Indices:
+    def _noise_slots(self, pattern: Pattern) -> Indices:
         return self.model.noise[np.ix_(pattern.outputs, pattern.outputs)]
 
     @property
@@ -134,8 +141,8 @@ class Pooled(Regrouped):
     def gather(self, vectors: Array) -> Array:
         return super().gather(vectors) / self.plan.repeats[:, None]
 
-    def spread(self, vectors: Array) -> Array:
-        return super().spread(vectors / self.plan.repeats[:, None])
+    def scatter(self, vectors: Array) -> Array:
+        return super().scatter(vectors / self.plan.repeats[:, None])
 
     def _add_within(self, solved: Array, deviations: Array) -> Array:
         for pattern, precision in self._each_pattern():
@@ -145,11 +152,11 @@ class Pooled(Regrouped):
 
     @cached_property
     def alpha(self) -> Array:  # type: ignore[override]
-        return self._add_within(self.spread(self.inner.alpha[:, :, None])[:, :, 0], self.plan.deviations)
+        return self._add_within(self.scatter(self.inner.alpha[:, :, None])[:, :, 0], self.plan.deviations)
 
     def solve(self, vectors: Array) -> Array:
         means = self.gather(vectors)
-        return self._add_within(self.spread(self.inner.solve(means)), vectors - means[:, self.plan.position])
+        return self._add_within(self.scatter(self.inner.solve(means)), vectors - means[:, self.plan.position])
 
     def precision_blocks(self) -> Array:
         repeats = self.plan.repeats[self.plan.position, None, None]
