@@ -64,7 +64,7 @@ def test_a_problem_is_recorded_and_breaks_a_set_that_the_base_finished(error, ve
     def contender(split, task):
         raise error("no")
 
-    ours = measure(contender, Entry("set", lambda fold: None, 2), range(2), 10)
+    ours = measure(contender, Entry("set", lambda fold: None, 2), 2, 10)
     assert ours.problem.startswith(verdict)
     assert report.Row("a/set", "numbers", ours, result([1.0]), {}).broken
     assert report.Row("a/set", "numbers", ours, ours, {}).broken == (verdict == "failed")
@@ -76,4 +76,4 @@ def test_a_contender_is_stopped_at_the_limit():
         while True:
             pass
 
-    assert measure(endless, Entry("set", lambda fold: None, 1), range(1), 0.05).problem.startswith("out of time")
+    assert measure(endless, Entry("set", lambda fold: None, 1), 1, 0.05).problem.startswith("out of time")

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--show", type=Path, metavar="FILE", help="report the results in this file, and run nothing")
     add("--policy", nargs="+", type=_setting, default=[], metavar="NAME=VALUE", help="override the search policy")
     add("--limit", type=float, default=120, metavar="SECONDS", help="of CPU for each set; by default, 120")
+    add("--enough", type=float, default=math.inf, metavar="SECONDS", help="of CPU, after which a set starts no fold")
     add("--record", nargs="+", choices=["base", *PEERS], help="measure these, and store them in the repository")
     options = parser.parse_args(arguments)
     for path in (options.against, options.show):
@@ -63,9 +65,10 @@ def _run(name: str, entries: dict[str, Entry], options: argparse.Namespace) -> I
         try:
             # One thread, so that times compare between machines and runs.
             with threadpool_limits(1):
-                if not warm:  # imports are not the first set's time
-                    warm = bool(measure(contender, entry, range(1), 2 if name in PEERS else 0.2))
-                yield key, measure(contender, entry, range(_folds(entry, options)), options.limit)
+                if not warm:  # so that imports are not in the first set's time
+                    measure(contender, entry, 1, 10 if name in PEERS else 1)
+                    warm = True
+                yield key, measure(contender, entry, _folds(entry, options), options.limit, options.enough)
         except MissingData as error:
             print(f"| {key} | 0 | skipped: {error} |")
 
@@ -74,8 +77,7 @@ def _record(name: str, entries: dict[str, Entry], options: argparse.Namespace) -
     path = records.BASE if name == "base" else records.peer_file(name)
     for key, result in _run(name, entries, options):
         records.write(path, records.read(path) | {key: result})
-        cpu = sum(scores["cpu"] for scores in result.folds)
-        print(f"{name} on {key}: {len(result.folds)} folds in {cpu:.1f} s {result.problem}", flush=True)
+        print(f"{name} on {key}: {len(result.folds)} folds in {result.total('cpu'):.1f} s {result.problem}", flush=True)
 
 
 def _stored(entries: dict[str, Entry], options: argparse.Namespace) -> Iterator[tuple[str, Result]]:

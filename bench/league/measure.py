@@ -1,5 +1,6 @@
 """Runs one contender on the folds of one set."""
 
+import math
 import signal
 import time
 import warnings
@@ -35,12 +36,13 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGPROF, previous)
 
 
-def measure(contender: Contender, entry: Entry, folds: range, limit: float) -> Result:
-    """Stops at the first problem, or after `limit` seconds of CPU, and keeps the folds that were finished."""
+def measure(contender: Contender, entry: Entry, folds: int, limit: float, enough: float = math.inf) -> Result:
+    """Stops at the first problem, or at `limit` seconds of CPU, and starts no fold after `enough` of them."""
     result = Result()
-    for fold in folds:
-        split = entry.split(fold)
-        remaining = max(limit - sum(scores["cpu"] for scores in result.folds), 1e-3)
+    for fold in range(folds):
+        if result.total("cpu") > enough:
+            break
+        split, remaining = entry.split(fold), max(limit - result.total("cpu"), 1e-3)
         # While the limit's timer runs, Linux advances the process's clock only in ticks, so read it outside.
         cpu, wall = time.process_time(), time.perf_counter()
         try:

@@ -22,6 +22,9 @@ class Result:
         values = [scores[name] for scores in self.folds[:folds] if name in scores]
         return fmean(values) if values else None
 
+    def total(self, name: str) -> float:
+        return sum(scores[name] for scores in self.folds)
+
 
 def peer_file(name: str) -> Path:
     return FOLDER / f"{name.lower().replace(' ', '-')}.json"

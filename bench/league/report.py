@@ -10,7 +10,7 @@ from bench.league.entry import Task
 from bench.league.records import Result
 
 COLUMNS = ("Set", "Folds", "Error", "NLD", "50%", "95%", "CPU s", "Wall s", "Error / base", "NLD − base", "CPU / base")
-HEAD = "| " + " | ".join([*COLUMNS, "Error / peer (its CPU s)"]) + " |\n" + "|---" * (len(COLUMNS) + 1) + "|"
+HEAD = "| " + " | ".join([*COLUMNS, "Error / peer"]) + " |\n" + "|---" * (len(COLUMNS) + 1) + "|"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Row:
         return {name: ratio(self.ours, peer, "error") for name, peer in self.peers.items() if peer.folds}
 
     @property
+    def worse(self) -> bool:
+        return self.change is not None and (self.change.error.worse or self.change.nld.worse)
+
+    @property
     def broken(self) -> bool:
         """It failed, or stopped at a fold that the base finished."""
         stopped = bool(self.ours.problem) and len(self.ours.folds) < len(self.base.folds)
@@ -38,6 +42,12 @@ class Row:
 
 def _flag(change: Change) -> str:
     return " WORSE" if change.worse else " better" if change.clear else ""
+
+
+def _peer(row: Row, name: str) -> str:
+    peer = row.peers[name]
+    fewer = f", on {len(peer.folds)}" if len(peer.folds) < len(row.ours.folds) else ""
+    return f"{name} {row.against_peers[name]:.2f} ({peer.mean('cpu'):.2g} s{fewer})"
 
 
 def line(row: Row) -> str:
@@ -54,8 +64,7 @@ def line(row: Row) -> str:
         cells += [f"{change.nld.size:+.3f} ± {change.nld.noise:.3f}{_flag(change.nld)}", f"{change.time:.2f}"]
     else:
         cells += [row.base.problem.partition(":")[0], "", ""]
-    peers = [f"{name} {value:.2f} ({row.peers[name].mean('cpu'):.2g})" for name, value in row.against_peers.items()]
-    return "| " + " | ".join([*cells, ", ".join(peers)]) + " |"
+    return "| " + " | ".join([*cells, ", ".join(_peer(row, name) for name in row.against_peers)]) + " |"
 
 
 def _worst(values: dict[str, float], form: str = ".2f", lowest: bool = False) -> str:
@@ -74,7 +83,7 @@ def summary(title: str, rows: list[Row]) -> str:
         parts += [
             f"error / base {geometric_mean(errors.values()):.3f} ({_worst(errors)})",
             f"NLD − base, median {median(densities.values()):+.3f} ({_worst(densities, '+.2f')})",
-            f"{sum(change.error.worse or change.nld.worse for change in changes.values())} worse",
+            f"{sum(row.worse for row in scored)} worse",
             f"CPU / base {geometric_mean(times.values()):.2f} ({_worst(times)})",
         ]
     if best := {row.key: max(row.against_peers.values()) for row in scored if row.against_peers}:
@@ -85,7 +94,7 @@ def summary(title: str, rows: list[Row]) -> str:
         wide = {row.key: row.ours.mean("in95") for row in continuous}
         parts.append(f"95% covers {fmean(wide.values()):.3f} ({_worst(wide, lowest=True)})")
         parts.append(f"50% off by {fmean(abs(row.ours.mean('in50') - 0.5) for row in continuous):.3f}")
-    cpu, wall = (sum(scores[name] for row in scored for scores in row.ours.folds) for name in ("cpu", "wall"))
+    cpu, wall = (sum(row.ours.total(name) for row in scored) for name in ("cpu", "wall"))
     return "; ".join([*parts, f"{cpu:.0f} s CPU, {wall:.0f} s wall"])
 
 
@@ -94,7 +103,7 @@ def summaries(rows: list[Row]) -> list[str]:
     families: dict[str, list[Row]] = {}
     for row in rows:
         families.setdefault(row.key.partition("/")[0], []).append(row)
-    worse = [row.key for row in rows if row.change and (row.change.error.worse or row.change.nld.worse)]
+    worse = [row.key for row in rows if row.worse]
     named = {"Worse by more than their noise": worse, "Broken": [row.key for row in rows if row.broken]}
     lines = [summary(family, members) for family, members in families.items()]
     return [*lines, *(f"{what}: {', '.join(keys)}" for what, keys in named.items() if keys), summary("All", rows)]
