@@ -141,3 +141,12 @@ class ExactSolverContract(SolverContract):
         U, C = np.transpose(tangents), reference.C[np.ix_(reference.seen, reference.seen)]
         found = posterior.factorisation.curvature(np.transpose(directions).reshape(len(theta), 3))
         assert_close(found, 0.5 * U.T @ np.linalg.solve(C, U), 1e-6)
+
+    def test_a_search_gets_the_same_derivatives(self, posterior):
+        """It may find the gradient and the curvature in one pass."""
+        expected, theta = posterior.factorisation, posterior.factorisation.theta
+        found, directions = expected.plan.evaluate(theta), theta[:, None] * np.array([1.0, -0.5])
+        directions[:, 1] *= np.cos(theta)  # which keeps mirrored entries equal
+        assert_close(found.log_likelihood, expected.log_likelihood, 1e-12)
+        assert_close(found.gradient(), expected.gradient(), 1e-10)
+        assert_close(found.curvature(directions), expected.curvature(directions), 1e-10)

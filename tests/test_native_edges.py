@@ -7,7 +7,7 @@ import pytest
 from contract import assert_close
 from problems import INPUT_KERNELS, inputs, multi_output
 
-from fastgp import GP, naive
+from fastgp import GP, means, naive
 from fastgp import kernels as k
 from fastgp._native import core
 from fastgp.data.dataset import prepare
@@ -165,3 +165,40 @@ def test_averages_of_a_softmax(is_diagonal, tilt, rng):
         expected = value, slopes.sum(axis=2), np.sum(slopes * nodes, axis=2)
         for ours, theirs in zip(core.softmax(means, flat, labels, nodes, tilt), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize("d", [1, 9, 47, 48])
+def test_the_gradient_and_curvature_of_one_pass(d, rng):
+    for n in [*EDGES, 127, 129, 300]:
+        X, y, y_var = rng.normal(size=(n, d)), rng.normal(size=n), rng.random(n)
+        y[1:][rng.random(n - 1) < 0.1] = np.nan
+        gp = GP(k.Matern32(d * rng.uniform(0.5, 1, d), 1.5), 0.1, means.Linear(rng.normal(size=d), 0.3), solver="dense")
+        apart, expected = gp.condition(X, y, y_var).factorisation, naive.condition(gp, X, y, y_var).gradient()
+        together, directions = apart.plan.evaluate(apart.theta), rng.normal(size=(3, len(apart.theta))).T
+        for path, found in apart.model.named(apart.theta, together.gradient()).items():
+            assert_close(found, expected[path])
+        assert_close(together.curvature(directions), apart.curvature(directions))
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 10, 33])
+def test_a_step_is_the_minimum_within_its_limits(size, rng):
+    root, gradient, wide = rng.normal(size=(size, size)), rng.normal(size=size), np.full(size, 1e3)
+    curvature = root @ root.T + 0.1 * np.eye(size)
+    newton = -np.linalg.solve(curvature, gradient)
+    step, is_free = core.bounded_step(gradient, curvature, 1e3, -wide, wide, 1e3)
+    assert_close(step, newton, 1e-6)
+    assert is_free
+
+    radius = np.linalg.norm(newton) / 5
+    step, is_free = core.bounded_step(gradient, curvature, radius, -wide, wide, 1e3)
+    damping = -(gradient + curvature @ step) / step
+    assert not is_free and 0.99 * radius <= np.linalg.norm(step) <= 1.2 * radius and damping[0] > 0
+    assert_close(damping, np.full(size, damping[0]), 1e-6)
+
+    limit = np.append(abs(newton[0]) / 2, wide[1:])
+    step, _ = core.bounded_step(gradient, curvature, 1e3, -limit, limit, 1e3)
+    assert step[0] == pytest.approx(newton[0] / 2)
+    assert_close((gradient + curvature @ step)[1:].sum(), 0.0, 1e-6)
+
+    step, _ = core.bounded_step(gradient, -curvature, 1.0, -wide, wide, 1e3)
+    assert step @ gradient < 0 and np.linalg.norm(step) <= 1.2

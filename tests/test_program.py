@@ -60,6 +60,8 @@ def check_square(lowered, X, rng):
     assert_close(program.diagonal(theta, x, weights[0]) @ lowered.direction, weights[0] @ slope.diagonal(), 1e-7)
     upper_only = np.where(np.tri(len(x), k=-1), np.nan, weights + weights.T)
     assert_close(program.pullback(theta, x, x, upper_only, True) @ lowered.direction, 2 * np.sum(weights * slope), 1e-6)
+    vector = weights[:, :1]  # strided; and one vector at the points themselves takes a pass over half the matrix
+    assert_close(program.tangents(theta, x, x, vector) @ lowered.direction, slope @ vector, 1e-7)
 
 
 def test_every_factor(lowered, rng):

@@ -1,14 +1,14 @@
 # Products, factorisations and solves. Part of core.pyx.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs, log, pi, sqrt
 
 
 cdef int flags_of(bint accumulate, bint upper) noexcept nogil:
     return native.ACCUMULATE * accumulate | native.UPPER * upper
 
 
-def multiply(cnp.ndarray a, cnp.ndarray b, cnp.ndarray out, double scale=1, bint accumulate=False, bint upper=False,
-             bint symmetric=False):
+cpdef multiply(cnp.ndarray a, cnp.ndarray b, cnp.ndarray out, double scale=1, bint accumulate=False, bint upper=False,
+               bint symmetric=False):
     cdef View left = as_view(a), right = as_view(b), result = as_view(out)
     require(a.ndim == 2 and left.columns == right.rows, "factors that do not match")
     require(result.rows == left.rows and result.columns == right.columns, "a product of the wrong shape")
@@ -23,18 +23,24 @@ def multiply(cnp.ndarray a, cnp.ndarray b, cnp.ndarray out, double scale=1, bint
     return out
 
 
+cdef idx to_cache_line(cnp.ndarray memory) noexcept:
+    return (-<size_t>cnp.PyArray_DATA(memory) % 64) // sizeof(double)
+
+
 def aligned(idx size):
-    cdef cnp.ndarray memory = np.empty(size + 8)
-    cdef idx start = (-<size_t>cnp.PyArray_DATA(memory) % 64) // sizeof(double)
-    return memory[start:start + size]
+    memory = empty(size + 8)
+    return memory[to_cache_line(memory):][:size]
 
 
-def triangles(idx n):
+cpdef tuple triangles(idx n):
+    require(n >= 0, "a negative order")
     cdef idx padded = (n + native.FACTOR_ALIGNMENT - 1) // native.FACTOR_ALIGNMENT * native.FACTOR_ALIGNMENT
     # Rows an odd number of cache lines apart do not evict one another.
     cdef idx width = ((padded + native.SPILL) // 8 | 1) * 8
-    buffer = aligned(padded * width).reshape(padded, width)
-    return buffer[:, :padded], buffer[:n, native.SPILL:native.SPILL + n]
+    cdef cnp.ndarray memory = empty(padded * width + native.SPILL + 8)
+    cdef double *first = numbers(memory) + to_cache_line(memory)
+    cdef Matrix lower = Matrix(first, padded, padded, width), upper = Matrix(first + native.SPILL, n, n, width)
+    return window(memory, lower), window(memory, upper)
 
 
 cdef Matrix as_factor(cnp.ndarray lower, idx n) except *:
@@ -54,7 +60,7 @@ cdef bint is_band(Matrix factor) noexcept:
     return factor.step == native.BAND + native.FACTOR_ALIGNMENT
 
 
-def cholesky(cnp.ndarray upper, cnp.ndarray lower, double jitter):
+cpdef int cholesky(cnp.ndarray upper, cnp.ndarray lower, double jitter) except -1:
     cdef Matrix source = as_square(upper), factor = as_factor(lower, source.rows)
     cdef int status, threads = 1 if is_band(factor) else threads_for((<double>source.rows) ** 3 / 3)
     with nogil:
@@ -62,7 +68,7 @@ def cholesky(cnp.ndarray upper, cnp.ndarray lower, double jitter):
     return checked(status)
 
 
-def invert(cnp.ndarray lower, cnp.ndarray upper):
+cpdef invert(cnp.ndarray lower, cnp.ndarray upper):
     cdef Matrix target = as_square(upper), factor = as_factor(lower, target.rows)
     cdef int status, threads = threads_for((<double>target.rows) ** 3)
     with nogil:
@@ -70,7 +76,7 @@ def invert(cnp.ndarray lower, cnp.ndarray upper):
     checked(status)
 
 
-def solve(cnp.ndarray lower, cnp.ndarray vectors, bint forward, bint backward, cnp.ndarray norms=None):
+cpdef solve(cnp.ndarray lower, cnp.ndarray vectors, bint forward, bint backward, cnp.ndarray norms=None):
     cdef View given = as_view(vectors)
     cdef Matrix factor = as_factor(lower, given.rows)
     cdef double *squares = NULL if norms is None else as_vector(norms, given.columns)

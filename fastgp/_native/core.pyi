@@ -93,6 +93,44 @@ class Program:
     ) -> Array:
         """The gradient of sum(weights * K(X, Z)). Its gradient in Z is written to `Z_gradient`."""
 
+class Regression:
+    """The covariance C and the residuals r of observed cells, a `fastgp.solvers.dense.Cells`, at any θ of `size` slots.
+
+    Y is (n, m), and its prior mean is basis · θ[coefficients]. `lower` and `upper` are as from `triangles`.
+    """
+
+    def __init__(
+        self, program: Program, size: int, cells: Any, Y: Array, basis: Array, coefficients: Indices
+    ) -> None: ...
+    def matrix(self, theta: Array, upper: Array) -> None:
+        """upper = C."""
+
+    def score(self, theta: Array, lower: Array) -> tuple[Array, float]:
+        """α = C⁻¹r and the log likelihood, from C's factor."""
+
+    def pullback(self, theta: Array, weights: Array) -> Array:
+        """The gradient of sum(weights * C), from an upper triangle."""
+
+    def differentiate(
+        self, theta: Array, lower: Array, upper: Array, alpha: Array, with_tangents: bool
+    ) -> tuple[Array, Array | None]:
+        """The pullback of ½(ααᵀ − C⁻¹) and, if asked and one pass can give both, each ∂K/∂slot · α.
+
+        It overwrites `upper`.
+        """
+
+    def add_mean_pullback(self, alpha: Array, gradient: Array) -> Array: ...
+    def tangents(self, by_slot: Array, alpha: Array, directions: Array) -> Array:
+        """For one output, `observed_tangents` from each ∂K/∂slot · α."""
+
+def bounded_step(
+    gradient: Array, curvature: Array, radius: float, low: Array, high: Array, longest: float
+) -> tuple[Array, bool]:
+    """The quadratic model's minimum within about the radius and low ≤ step ≤ high; and whether the radius left it free.
+
+    A coordinate that crosses a bound stops there, and the rest try again. One that moves by `longest` is not free.
+    """
+
 SET_JITTER: float  # the share of its prior variance that is added to each neighbour's
 
 def tree_order(points: Array, leaf: int) -> Array:

@@ -76,6 +76,22 @@ cdef Matrix as_matrix(cnp.ndarray array) except *:
     return Matrix(numbers(array), array.shape[0], array.shape[1], step(array, 0))
 
 
+cdef cnp.ndarray empty(idx rows, idx columns=-1):
+    """A matrix or, without `columns`, a vector; in a fraction of np.empty's time."""
+    cdef cnp.npy_intp[2] shape = [rows, columns]
+    return cnp.PyArray_EMPTY(1 + (columns >= 0), shape, cnp.NPY_DOUBLE, 0)
+
+
+cdef cnp.ndarray window(cnp.ndarray owner, Matrix part):
+    """Part of an array's memory as a matrix, which keeps the array alive."""
+    cdef cnp.npy_intp[2] shape = [part.rows, part.columns]
+    cdef cnp.npy_intp[2] strides = [part.step * sizeof(double), sizeof(double)]
+    cdef cnp.ndarray found = cnp.PyArray_New(cnp.ndarray, 2, shape, cnp.NPY_DOUBLE, strides, part.data, 0,
+                                             cnp.NPY_ARRAY_WRITEABLE, None)
+    cnp.set_array_base(found, owner)
+    return found
+
+
 cdef View as_view(cnp.ndarray array) except *:
     """A vector as one column; a matrix; or the middle axis of three against the other two."""
     cdef double *data = numbers(array)
@@ -90,4 +106,6 @@ cdef View as_view(cnp.ndarray array) except *:
 
 include "algebra.pxi"
 include "program.pxi"
+include "regression.pxi"
 include "neighbors.pxi"
+include "trust_region.pxi"

@@ -82,6 +82,7 @@ typedef struct {
     int (*tangents)(const Program *, Matrix x, Matrix z, Matrix vectors, double *out, int threads);
     int (*pullback)(const Program *, Matrix x, Matrix z, Matrix weights, int flags, double *gradient,
                     double *z_gradient, int threads);
+    int (*derivatives)(const Program *, Matrix x, const double *v, Matrix weights, double *out, int threads);
     int (*multiply)(View a, View b, View out, double scale, int flags, int threads);
     int (*cholesky)(Matrix upper, Matrix lower, double jitter, int threads);
     int (*invert)(Matrix lower, Matrix upper, int threads);

@@ -54,6 +54,7 @@ cdef extern from "native.h" nogil:
         int (*matvec)(const Program *, Matrix, Matrix, Matrix, double *, int) noexcept nogil
         int (*tangents)(const Program *, Matrix, Matrix, Matrix, double *, int) noexcept nogil
         int (*pullback)(const Program *, Matrix, Matrix, Matrix, int, double *, double *, int) noexcept nogil
+        int (*derivatives)(const Program *, Matrix, const double *, Matrix, double *, int) noexcept nogil
         int (*multiply)(View, View, View, double, int, int) noexcept nogil
         int (*cholesky)(Matrix, Matrix, double, int) noexcept nogil
         int (*invert)(Matrix, Matrix, int) noexcept nogil

@@ -7,6 +7,7 @@ cdef dict KINDS = {
     "hamming": native.HAMMING, "dot": native.DOT, "constant": native.CONSTANT, "table": native.TABLE,
     "convolved": native.CONVOLVED,
 }
+cdef int MOST_IN_ONE_PASS = 48
 cdef list PROFILES = []
 while native.fastgp_profile_name(len(PROFILES)):
     PROFILES.append(native.fastgp_profile_name(len(PROFILES)).decode())
@@ -14,7 +15,8 @@ while native.fastgp_profile_name(len(PROFILES)):
 
 cdef class Program:
     cdef native.Factor *factors
-    cdef int factor_count, least_columns
+    cdef int factor_count, slot_count, least_columns, least_slots
+    cdef bint reads_outputs
     cdef double flops  # per pair
     cdef list products, column_lists
     cdef dict local_slots
@@ -42,7 +44,9 @@ cdef class Program:
         if not span:
             return -1
         if span not in self.local_slots:
-            self.local_slots[span] = sum(map(len, self.local_slots))
+            self.local_slots[span] = self.slot_count
+            self.slot_count += len(span)
+            self.least_slots = max(self.least_slots, span[len(span) - 1] + 1)
         return self.local_slots[span]
 
     cdef append(self, factor):
@@ -61,7 +65,18 @@ cdef class Program:
             self.least_columns = max(self.least_columns, max(factor.columns) + 1)
             self.flops += 4 * f.count
         self.flops += 60
+        self.reads_outputs |= f.kind == native.TABLE or f.kind == native.CONVOLVED
         self.factor_count += 1
+
+    cdef cnp.ndarray own(self, cnp.ndarray theta):
+        cdef idx i, count = self.slots.shape[0]
+        require(theta.ndim == 1 and theta.shape[0] >= self.least_slots, "too few parameters")
+        cdef cnp.ndarray values = empty(count)
+        cdef double *source = numbers(theta)
+        cdef double *target = numbers(values)
+        for i in range(count):
+            target[i] = source[(<idx *>cnp.PyArray_DATA(self.slots))[i] * step(theta, 0)]
+        return values
 
     cdef native.Program at(self, cnp.ndarray values) except *:
         return native.Program(self.factors, numbers(values), self.factor_count, values.shape[0])
@@ -76,7 +91,7 @@ cdef class Program:
         return threads_for(passes * self.flops * x.rows * z.rows)
 
     def matrix(self, theta, cnp.ndarray X, cnp.ndarray Z, cnp.ndarray out=None, bint upper=False):
-        values = theta.take(self.slots)
+        values = self.own(theta)
         cdef native.Program program = self.at(values)
         cdef Matrix x = self.points(X), z = self.points(Z)
         if out is None:
@@ -90,7 +105,7 @@ cdef class Program:
         return out
 
     def diagonal(self, theta, cnp.ndarray X, cnp.ndarray weights=None):
-        values = theta.take(self.slots)
+        values = self.own(theta)
         cdef native.Program program = self.at(values)
         cdef Matrix x = self.points(X)
         cdef double *given = NULL if weights is None else as_vector(weights, x.rows)
@@ -103,7 +118,7 @@ cdef class Program:
         return out
 
     cdef reduce_rows(self, theta, cnp.ndarray X, cnp.ndarray Z, cnp.ndarray vectors, bint differentiate):
-        values = theta.take(self.slots)
+        values = self.own(theta)
         cdef native.Program program = self.at(values)
         cdef Matrix x = self.points(X), z = self.points(Z), given = as_matrix(vectors)
         require(given.rows == z.rows, "vectors of the wrong length")
@@ -118,12 +133,31 @@ cdef class Program:
     def matvec(self, theta, X, Z, vectors):
         return self.reduce_rows(theta, X, Z, vectors, False)
 
-    def tangents(self, theta, X, Z, vectors):
+    cdef bint has_one_pass(self, cnp.ndarray X) except -1:
+        """Whether `derivatives` serves these points. It keeps all of them, and all their tangents, for each task."""
+        return not self.reads_outputs and max(self.slot_count, self.points(X).columns) <= MOST_IN_ONE_PASS
+
+    cdef cnp.ndarray derivatives(self, theta, cnp.ndarray X, cnp.ndarray vector, Matrix weights):
+        values = self.own(theta)
+        cdef native.Program program = self.at(values)
+        cdef Matrix x = self.points(X)
+        cdef cnp.ndarray out = empty(x.rows + 1, program.slot_count)
+        cdef double *given = as_vector(vector, x.rows)
+        cdef double *result = numbers(out)
+        cdef int status, threads = self.threads(x, x, 1)
+        with nogil:
+            status = loops.derivatives(&program, x, given, weights, result, threads)
+        checked(status)
+        return out
+
+    def tangents(self, theta, cnp.ndarray X, cnp.ndarray Z, cnp.ndarray vectors):
+        if X is Z and as_matrix(vectors).columns == 1 and self.has_one_pass(X):
+            return self.derivatives(theta, X, vectors.ravel(), Matrix(NULL, 0, 0, 0))[:-1, None]
         return self.reduce_rows(theta, X, Z, vectors, True)
 
     def pullback(self, theta, cnp.ndarray X, cnp.ndarray Z, cnp.ndarray weights, bint upper=False,
                  cnp.ndarray Z_gradient=None):
-        values = theta.take(self.slots)
+        values = self.own(theta)
         cdef native.Program program = self.at(values)
         cdef Matrix x = self.points(X), z = self.points(Z), given = as_matrix(weights)
         require(given.rows == x.rows and given.columns == z.rows, "weights of the wrong shape")

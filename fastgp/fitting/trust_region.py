@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgp._native import core
 from fastgp.fitting.objective import Outcome, Point
-from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric
 from fastgp.linalg.arrays import Array
 
 FIRST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-5
@@ -22,42 +22,9 @@ OPTIMISM = 3.0  # how many times the promised gain a descent might still make
 Minimiser = Callable[..., Outcome]
 
 
-def damped_step(gradient: Array, curvature: Array, radius: float) -> tuple[Array, bool]:
-    """The model's minimum within the radius, by Newton's method on the damping; and whether it lies inside."""
-    damping = least = 1e-8
-    for _ in range(8):
-        matrix = Symmetric.of(curvature)
-        matrix.diagonal[:] += damping
-        try:
-            factor = Cholesky(matrix)
-        except NotPositiveDefinite:  # rounding, where the covariance is nearly singular
-            factor = Cholesky(Symmetric.of(np.diag(np.abs(curvature).sum(axis=1) + damping)))
-        step = factor.solve(-gradient, overwrite=True)
-        length = math.sqrt(np.dot(step, step))
-        if length <= 1.2 * radius:
-            return step, damping == least
-        whitened = factor.whiten(step)
-        damping += length**2 / np.dot(whitened, whitened) * (length - radius) / radius
-    return step * (radius / length), False
-
-
 def bounded_step(gradient: Array, curvature: Array, radius: float, low: Array, high: Array) -> tuple[Array, bool]:
-    """`damped_step` within low ≤ step ≤ high: a coordinate that crosses stops there and the rest try again."""
-    step, inside = damped_step(gradient, curvature, radius)
-    moving = (low < step) & (step < high)
-    if moving.all():
-        return step, inside
-    moving = ~((low == 0) & (gradient > 0) | (high == 0) & (gradient < 0))
-    step = np.zeros(len(step))
-    while moving.any():
-        pulled = (gradient + curvature @ np.where(moving, 0, step))[moving]
-        step[moving], inside = damped_step(pulled, curvature[moving][:, moving], radius)
-        crossing = (step < low) | (step > high)
-        if not crossing.any():
-            break
-        moving &= ~crossing
-        np.clip(step, low, high, out=step)
-    return step, bool(inside and np.abs(step).max() < LONGEST_MOVE)
+    """The model's minimum within the radius and low ≤ step ≤ high; and whether no limit but a bound held it back."""
+    return core.bounded_step(gradient, curvature, radius, low, high, LONGEST_MOVE)
 
 
 def with_secants(curvature: Array, secants: deque[tuple[Array, Array]]) -> Array:

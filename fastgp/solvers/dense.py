@@ -15,7 +15,7 @@ from fastgp.linalg.arrays import Array, Indices, Mask, blocks
 from fastgp.linalg.products import paired_products
 from fastgp.lowering.model import Model
 from fastgp.solvers.exact import Exact
-from fastgp.solvers.protocol import LOG_2PI, Plan, Solver
+from fastgp.solvers.protocol import Evaluation, Plan, Solver
 from fastgp.solvers.tangents import observed_tangents
 
 
@@ -35,7 +35,9 @@ class Cells:
         self.known_noise = None if data.y_var is None else data.y_var[self.rows, self.outputs]
         self.first, self.second = self.pairs() if model.has_correlated_noise else (np.arange(data.count),) * 2
         self.noise_slots = model.noise[self.outputs[self.first], self.outputs[self.second]]
-        self.noise_weights = 1.0 if data.repeats is None else 1 / data.repeats[self.rows[self.first]]
+        self.noise_weights = (
+            np.ones(len(self.first)) if data.repeats is None else 1 / data.repeats[self.rows[self.first]]
+        )
 
     def pairs(self) -> tuple[Indices, Indices]:
         """Each pair of cells in one row, once, the earlier cell first."""
@@ -70,58 +72,71 @@ class DensePlan(Plan):
     def cells(self) -> Cells:
         return Cells(self.model, self.data)
 
+    @cached_property
+    def regression(self) -> core.Regression:
+        model, data = self.model, self.data
+        return core.Regression(
+            model.program, model.layout.size, self.cells, data.Y, model.basis(data.X), model.coefficients
+        )
+
     def matrix(self, theta: Array) -> Symmetric:
-        cells, matrix = self.cells, Symmetric(self.data.count)
-        self.model.program.matrix(theta, cells.points, cells.points, matrix.upper, True)
-        matrix.upper[cells.first, cells.second] += theta[cells.noise_slots] * cells.noise_weights
-        if cells.known_noise is not None:
-            matrix.diagonal[:] += cells.known_noise
+        matrix = Symmetric(self.data.count)
+        self.regression.matrix(theta, matrix.upper)
         return matrix
 
     def pullback(self, theta: Array, weights: Symmetric) -> Array:
         """The gradient of sum(weights * matrix(θ)). Mirrored entries of B and Σ are right only in their sum."""
-        cells, program = self.cells, self.model.program
-        pulls = weights.upper[cells.first, cells.second] * cells.noise_weights
-        if cells.first is not cells.second:
-            pulls[cells.first != cells.second] *= 2
-        gradient = np.bincount(cells.noise_slots, pulls, len(theta))
-        gradient[program.slots] += program.pullback(theta, cells.points, cells.points, weights.upper, True)
-        return gradient
+        return self.regression.pullback(theta, weights.upper)
 
     def factor(self, theta: Array) -> DenseFactorisation:
         return DenseFactorisation(self, theta)
 
+    def evaluate(self, theta: Array, start: Any = None, slack: float = 0.0) -> Evaluation:
+        found = self.factor(theta)
+        found.expects_curvature = True
+        return found
+
 
 class DenseFactorisation(Exact):
     plan: DensePlan
+    expects_curvature = False  # if so, the gradient's pass over the kernel also finds each ∂K/∂slot · α
+    _tangents: Array | None = None
 
     def __init__(self, plan: DensePlan, theta: Array) -> None:
         super().__init__(plan, theta)
         self.cells = plan.cells
-        self.cholesky = Cholesky(plan.matrix(theta))
+        self.cholesky = Cholesky(matrix := plan.matrix(theta))
         self.jitter = self.cholesky.jitter
-        residuals = self.cells.gather(self.model.residuals(theta, self.data))
-        self.weights = self.cholesky.solve(residuals)
-        self.alpha = self.cells.scatter(self.weights)
-        fit = float(np.dot(residuals, self.weights))
-        self.log_likelihood = -0.5 * (fit + self.cholesky.log_determinant + len(residuals) * LOG_2PI)
+        self.weights, self.log_likelihood = plan.regression.score(theta, matrix.lower)
+
+    @cached_property
+    def alpha(self) -> Array:  # type: ignore[override]
+        return self.cells.scatter(self.weights)
 
     def solve(self, vectors: Array) -> Array:
         return self.cells.scatter(self.cholesky.solve(self.cells.gather(vectors)))
 
     def curvature(self, directions: Array) -> Array:
-        tangents = observed_tangents(self.model, self.data, self.theta, self.alpha, directions)
+        if self._tangents is None:
+            tangents = observed_tangents(self.model, self.data, self.theta, self.alpha, directions)
+        else:
+            tangents = self.plan.regression.tangents(self._tangents, self.weights, directions)
         whitened = self.cholesky.whiten(tangents, overwrite=True)
-        return 0.5 * multiply(whitened.T, whitened)
+        return core.multiply(whitened.T, whitened, np.empty((directions.shape[1],) * 2), 0.5)
 
     def precision(self) -> Symmetric:
         """C⁻¹, written over the last one."""
         return self.cholesky.inverse(out=self.cholesky.matrix)
 
     def covariance_gradient(self) -> Array:
-        weights = self.precision()
-        weights.add_product(self.weights[:, None], self.weights[None], -1.0)
-        return -0.5 * self.plan.pullback(self.theta, weights)
+        matrix = self.cholesky.matrix
+        gradient, self._tangents = self.plan.regression.differentiate(
+            self.theta, matrix.lower, matrix.upper, self.weights, self.expects_curvature
+        )
+        return gradient
+
+    def gradient(self) -> Array:
+        return self.plan.regression.add_mean_pullback(self.weights, self.covariance_gradient())
 
     def precision_blocks(self) -> Array:
         if self.data.m == 1:

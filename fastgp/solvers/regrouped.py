@@ -32,6 +32,9 @@ class RegroupedPlan(Plan):
     def factor(self, theta: Array) -> Regrouped:
         return self.wrap(self.inner.factor(theta))
 
+    def evaluate(self, theta: Array, start: Any = None, slack: float = 0.0) -> Evaluation:
+        return self.wrap(self.inner.evaluate(theta, start, slack))
+
     def wrap(self, inner: Evaluation) -> Regrouped:
         return Regrouped(self, inner)
 
@@ -41,7 +44,7 @@ class Regrouped(Differentiable):
 
     def __init__(self, plan: RegroupedPlan, inner: Any) -> None:
         super().__init__(plan, inner.theta)
-        self.inner = inner
+        self.inner, self.carried = inner, inner.carried
 
     @property
     def log_likelihood(self) -> float:  # type: ignore[override]

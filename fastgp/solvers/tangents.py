@@ -14,13 +14,10 @@ from fastgp.lowering.program import span
 def observed_tangents(model: Model, data: Data, theta: Array, alpha: Array, directions: Array) -> Array:
     """(N, p) over the observed cells in stacked order, for α (m, n) and directions (slots, p)."""
     per_noise = alpha.T if data.repeats is None else alpha.T / data.repeats[:, None]
-    features = [per_noise, math.sqrt(2) * model.basis(data.X)]
-    if model.m == 1 and data.is_complete:  # in one product, since small fits are mostly overhead
-        points = model.cells(data.X, 0)
-        features.append(model.program.tangents(theta, points, points, alpha.T)[:, 0])
-        slots = np.concatenate([model.linear_slots[0], model.program.slots])
-        return multiply(np.concatenate(features, axis=1), directions[slots])
-    rows, linear = [np.flatnonzero(seen) for seen in data.observed], np.concatenate(features, axis=1)
+    rows, linear = (
+        [np.flatnonzero(seen) for seen in data.observed],
+        np.hstack([per_noise, math.sqrt(2) * model.basis(data.X)]),
+    )
     by_output = [multiply(linear[own], directions[slots]) for own, slots in zip(rows, model.linear_slots, strict=True)]
     if model.m > 1 and all(term.is_separable for term in model.terms):
         _add_term_by_term(by_output, rows, model, data.X, theta, alpha, directions)

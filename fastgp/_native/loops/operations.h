@@ -10,6 +10,7 @@
 #define MATRIX_TASK_ROWS 64 /* so that two threads seldom fault on the same fresh page */
 #define MATRIX_TASK_COLUMNS 8192
 #define MOST_PARTS 64 /* of a sum that tasks share */
+#define MOST_PARTIAL_COLUMNS 384 /* of tangents, over all the tasks that share their sum */
 
 typedef struct {
     const Program *program;
@@ -128,7 +129,7 @@ static int diagonal(const Program *program, Matrix x, double *out, const double 
 }
 
 /* Row first … first + BATCH − 1 of one column of `vectors`, with zeros past the end. */
-INLINE void spread_weights(Matrix vectors, idx first, idx column, vec weights[BATCH]) {
+INLINE void splat_weights(Matrix vectors, idx first, idx column, vec weights[BATCH]) {
     const double *source = vectors.data + first * vectors.step + column;
     if (first + BATCH <= vectors.rows) EACH_PARTNER weights[b] = splat(source[b * vectors.step]);
     else EACH_PARTNER weights[b] = splat(first + b < vectors.rows ? source[b * vectors.step] : 0);
@@ -147,7 +148,7 @@ INLINE void reduce_rows(const Job *job, idx task, void *scratch, int differentia
             choose_partners(&pairs, z, j);
             (differentiate ? tile_forward : tile_values)(program, scratch, &pairs, values);
             for (idx v = 0; v < vectors.columns; v++) {
-                spread_weights(vectors, j, v, weights);
+                splat_weights(vectors, j, v, weights);
                 if (differentiate) tile_backward(program, scratch, &pairs, weights, sums + v * each, NULL);
                 else sums[v] += contract(values, weights);
             }
@@ -227,4 +228,59 @@ static int pullback(const Program *program, Matrix x, Matrix z, Matrix weights, 
     Job job = {program, x, z, weights, flags, .z_gradient = z_gradient};
     idx vectors = 2 * panel_points(z) / LANES * z.columns + program->slot_count;
     return run_summed(pullback_task, &job, z.rows, vectors, gradient, threads);
+}
+
+/* Task t takes every `span`-th batch of rows from the t-th on, so that all get a like share of the triangle. */
+static void derivatives_task(void *context, idx task, void *scratch) {
+    const Job *job = context;
+    const Program *program = job->program;
+    const double *v = job->weights;
+    idx n = job->x.rows, d = job->x.columns, count = program->slot_count, groups = blocks_of(LANES, n);
+    vec *packed = prepare_stages(program, scratch), *sums = packed + groups * d, *slots = sums + groups * count;
+    vec values[BATCH], kept[BATCH];
+    Pairs pairs = {.columns = d};
+    Mirror mirror = {.by_partner = slots + count};
+    for (idx j = 0; j < n; j += LANES) pack_points(job->x, j, packed + j / LANES * d);
+    memset(sums, 0, (groups + 1) * count * sizeof(vec));
+    for (idx i = task * BATCH; i < n; i += job->span * BATCH) {
+        choose_partners(&pairs, job->x, i);
+        memset(mirror.by_partner, 0, count * BATCH * sizeof(vec));
+        for (idx j = i; j < n; j += LANES) {
+            pairs.x = packed + j / LANES * d;
+            tile_forward(program, scratch, &pairs, values);
+            mirror.own = load_some(v + j, n - j), mirror.by_own = sums + j / LANES * count;
+            if (job->given.data) load_weights(job, i, j, mirror.weights);
+            EACH_PARTNER {
+                vec beyond = lane_numbers() + (double)(j - i - b), partner = splat(i + b < n ? v[i + b] : 0);
+                kept[b] = where(beyond >= 0, splat(1)), mirror.partners[b] = where(beyond > 0, partner);
+                mirror.weights[b] -= mirror.own * (partner + mirror.partners[b]);
+            }
+            backward(program, scratch, &pairs, 0, kept, slots, NULL, &mirror);
+        }
+        for (idx slot = 0; slot < count; slot++)
+            for (idx b = 0; b < BATCH && i + b < n; b += LANES) {
+                vec square[LANES], *sum = sums + (i + b) / LANES * count + slot;
+                UNROLL EACH_LANE square[lane] = mirror.by_partner[slot * BATCH + b + lane];
+                transpose(square);
+                UNROLL EACH_LANE *sum += square[lane];
+            }
+    }
+    double *out = job->out + task * (n + 1) * count;
+    for (idx j = 0; j < n; j += LANES) unpack_rows(sums + j / LANES * count, count, out, j, n);
+    for (idx slot = 0; slot < count; slot++) out[n * count + slot] = sum_lanes(slots[slot]);
+}
+
+/* `tangents` and `pullback` of K(x, x) in one pass over its upper triangle. The first x.rows rows of `out` get
+   ∂K/∂slot · v, and one more gets the gradient of Σ (weights − vvᵀ) ∘ K, unless `weights` has no data. */
+static int derivatives(const Program *program, Matrix x, const double *v, Matrix weights, double *out, int threads) {
+    idx count = program->slot_count, size = (x.rows + 1) * count;
+    idx tasks = larger(1, smaller(blocks_of(128, x.rows), MOST_PARTIAL_COLUMNS / larger(1, count)));
+    Job job = {program, x, x, weights, UPPER, tasks, malloc((tasks * size + 1) * sizeof(double)), .weights = v};
+    idx vectors = blocks_of(LANES, x.rows) * (x.columns + count) + (1 + BATCH) * count;
+    int status = job.out ? run(derivatives_task, &job, tasks, vectors, threads) : -1;
+    memset(out, 0, size * sizeof(double));
+    for (idx task = 0; status == 0 && task < tasks; task++)
+        for (idx i = 0; i < size; i++) out[i] += job.out[task * size + i];
+    free(job.out);
+    return status;
 }

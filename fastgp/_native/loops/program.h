@@ -131,9 +131,30 @@ INLINE vec contract(const vec a[BATCH], const vec c[BATCH]) {
     return sums[0] + sums[1];
 }
 
+/* For a tile that stands for its mirror image too: where ∂k times a vector v is summed, on both sides. */
+typedef struct {
+    vec weights[BATCH];       /* of the gradient */
+    vec own, partners[BATCH]; /* v at x and at each z */
+    vec *by_own, *by_partner; /* one sum for each slot; BATCH for each */
+} Mirror;
+
+/* Count scale · pull[b] · parts[b] as each pair's derivative in a slot. */
+INLINE void deposit(vec *slots, const Mirror *mirror, int slot, double scale, const vec pull[BATCH],
+                    const vec parts[BATCH]) {
+    if (!mirror) {
+        slots[slot] += scale * contract(pull, parts);
+        return;
+    }
+    vec change[BATCH], own = scale * mirror->own;
+    EACH_PARTNER change[b] = pull[b] * parts[b];
+    slots[slot] += scale * contract(change, mirror->weights);
+    mirror->by_own[slot] += scale * contract(change, mirror->partners);
+    EACH_PARTNER mirror->by_partner[slot * BATCH + b] += own * change[b];
+}
+
 INLINE void terms_backward(Kind kind, const Program *program, const Factor *f, const Stage *stage,
                            const Pairs *pairs, int lanewise, const vec weights[BATCH], vec *slots,
-                           vec *inputs) {
+                           vec *inputs, const Mirror *mirror) {
     vec pull[BATCH], parts[BATCH];
     EACH_PARTNER pull[b] = weights[b] * stage->slope[b];
     for (int c = 0; c < f->count; c++) {
@@ -141,21 +162,21 @@ INLINE void terms_backward(Kind kind, const Program *program, const Factor *f, c
         double setting = term_setting(kind, program, f, c);
         vec x = pairs->x[column];
         EACH_PARTNER parts[b] = term(kind, x, partner(pairs, lanewise, b, column), setting);
-        slots[f->lengthscale + c * f->lengthscale_step] += stage->weight_slopes[c] * contract(pull, parts);
+        deposit(slots, mirror, f->lengthscale + c * f->lengthscale_step, stage->weight_slopes[c], pull, parts);
         if (!inputs && kind != PERIODIC) continue;
         EACH_PARTNER parts[b] = term_slope(kind, x, partner(pairs, lanewise, b, column), setting);
         if (inputs) inputs[column] += stage->weights[c] * contract(pull, parts);
         if (kind != PERIODIC) continue;
         EACH_PARTNER parts[b] *= x - partner(pairs, lanewise, b, column);
-        slots[f->extra + c * f->extra_step] -= stage->weights[c] * setting * contract(pull, parts);
+        deposit(slots, mirror, f->extra + c * f->extra_step, -stage->weights[c] * setting, pull, parts);
     }
 }
 
 INLINE void summed_backward(const Program *program, const Factor *f, const Stage *stage, const Pairs *pairs,
-                            int lanewise, const vec weights[BATCH], vec *slots, vec *inputs) {
-#define BACK(kind) terms_backward(kind, program, f, stage, pairs, lanewise, weights, slots, inputs)
+                            int lanewise, const vec weights[BATCH], vec *slots, vec *inputs, const Mirror *mirror) {
+#define BACK(kind) terms_backward(kind, program, f, stage, pairs, lanewise, weights, slots, inputs, mirror)
     FOR_SUMMED_KIND(f->kind, BACK)
-    if (f->extra >= 0 && f->kind != PERIODIC) slots[f->extra] += contract(weights, stage->shape_slope);
+    if (f->extra >= 0 && f->kind != PERIODIC) deposit(slots, mirror, f->extra, 1, weights, stage->shape_slope);
 }
 
 #include "output_factors.h"
@@ -183,9 +204,9 @@ INLINE void forward(const Program *program, Stage *stages, const Pairs *pairs, i
 }
 
 /* After `forward` with slopes kept: add the gradient of Σ_b weights[b]·k(x, z[b]), lane by lane, to
-   `slots` (in the parameters) and, unless it is NULL, to `inputs` (in x). */
+   `slots` (in the parameters) and, unless it is NULL, to `inputs` (in x). TABLE and CONVOLVED take no mirror. */
 INLINE void backward(const Program *program, const Stage *stages, const Pairs *pairs, int lanewise,
-                     const vec weights[BATCH], vec *slots, vec *inputs) {
+                     const vec weights[BATCH], vec *slots, vec *inputs, const Mirror *mirror) {
     for (int first = 0, end = 0, i = 0; i < program->factor_count; i++) {
         if (i == end)
             for (first = i; !program->factors[end++].ends_product;) {}
@@ -195,9 +216,10 @@ INLINE void backward(const Program *program, const Stage *stages, const Pairs *p
         EACH_PARTNER rest[b] = weights[b];
         for (int other = first; other < end; other++)
             if (other != i) EACH_PARTNER rest[b] *= stages[other].variance * stages[other].value[b];
-        if (f->variance >= 0) slots[f->variance] += contract(rest, stage->value);
+        if (f->variance >= 0) deposit(slots, mirror, f->variance, 1, rest, stage->value);
         EACH_PARTNER rest[b] *= stage->variance;
-        if (f->kind <= DOT) summed_backward(program, f, stage, pairs, lanewise, rest, slots, inputs);
+        if (f->kind <= DOT) summed_backward(program, f, stage, pairs, lanewise, rest, slots, inputs, mirror);
+        else if (mirror) continue;
         else if (f->kind == TABLE) table_backward(f, pairs, lanewise, rest, slots);
         else if (f->kind == CONVOLVED) convolved_backward(program, f, stage, pairs, lanewise, rest, slots, inputs);
     }
@@ -216,7 +238,7 @@ INLINE void backward(const Program *program, const Stage *stages, const Pairs *p
     static __attribute__((noinline, unused)) void prefix##_backward( \
         const Program *program, const Stage *stages, const Pairs *pairs, const vec weights[BATCH], \
         vec *slots, vec *inputs) { \
-        backward(program, stages, pairs, lanewise, weights, slots, inputs); \
+        backward(program, stages, pairs, lanewise, weights, slots, inputs, NULL); \
     }
 
 INSTANTIATE(tile, 0)

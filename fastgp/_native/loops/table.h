@@ -16,6 +16,7 @@ const Loops VARIANT = {
     .matvec = matvec,
     .tangents = tangents,
     .pullback = pullback,
+    .derivatives = derivatives,
     .multiply = multiply,
     .cholesky = cholesky,
     .invert = invert,
