@@ -1,35 +1,50 @@
-"""The methods by which any model meets data: check it once, deal with a warp, and delegate."""
+"""The methods of any model that take data: check it once, deal with a warp, and delegate."""
 
 from __future__ import annotations
 
 import warnings
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from fastgp.aliases import Seed, TableLike
 from fastgp.data.dataset import Data, prepare
 from fastgp.fitting.binding import bind
-from fastgp.fitting.column_order import check_order, remembering_names
 from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
 from fastgp.fitting.warping import learn_warped
 from fastgp.linalg.memory import require_memory
 from fastgp.parameters import Component, describe
 from fastgp.posterior.base import Posterior
-from fastgp.posterior.warped import WarpedPosterior
+from fastgp.posterior.conditioned import Conditioned
+from fastgp.posterior.normal import NormalRegression
+from fastgp.posterior.warped import Warped
 from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Factorisation
 
 Evidence = tuple[float, dict[str, Any]]
+Self = TypeVar("Self", bound="Fittable")
 
 
 class ConvergenceWarning(UserWarning):
     """A fit stopped short of an optimum."""
 
 
+def _column_names(data: Data) -> dict[str, tuple[str, ...]]:
+    return {"X": data.input_names if data.columns else (), "Y": data.named_outputs or ()}
+
+
 class Fittable(Component):
-    """A model supplies `factorise`, `evidence` and `learn`, which see checked data and no warp."""
+    """A model supplies `check_data`, `factorise`, `evidence` and `learn`, which see checked data and no warp."""
 
     warp: Any = None
-    has_factorisation: ClassVar[bool] = True
+    _names_seen: dict[str, tuple[str, ...]] = {}  # of the tables that a posterior's parameters are for
+
+    if TYPE_CHECKING:
+        solver: Any
+        max_memory: float
+
+    def check_data(self, data: Data) -> None:
+        """Refuse data that these parameters cannot be for, as far as that shows without solving anything."""
+        raise NotImplementedError
 
     def factorise(self, data: Data) -> Factorisation:
         raise NotImplementedError
@@ -41,35 +56,55 @@ class Fittable(Component):
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
         raise NotImplementedError
 
-    def meet(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
-        """The checked data, and the model with whatever they imply."""
+    def read_data(self: Self, X: TableLike, Y: TableLike, y_var: TableLike | None) -> tuple[Self, Data]:
+        """The model with whatever the data imply, and the checked data."""
         return self, prepare(X, Y, y_var=y_var)
 
-    def _met(self, X: Any, Y: Any, y_var: Any, max_memory: float | None = None) -> tuple[Fittable, Data]:
-        model, data = self.meet(X, Y, y_var)
-        check_order(self, data)
+    def _bound_to(
+        self: Self, X: TableLike, Y: TableLike, y_var: TableLike | None, max_memory: float | None = None
+    ) -> tuple[Self, Data]:
+        model, data = self.read_data(X, Y, y_var)
+        self._check_column_order(data)
         require_memory(24.0 * data.m**2, f"a model of {data.m:,} outputs", advice="is Y transposed?")
         return bind(model if max_memory is None else model.replace(max_memory=max_memory), data), data
 
-    def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
-        return Posterior(self, data, report, factorisation)
+    def _check_column_order(self, data: Data) -> None:
+        """Parameters go to columns by position, so a model that came from a table refuses it in another order."""
+        for table, before in self._names_seen.items():
+            now = _column_names(data)[table]
+            if now != before and sorted(now) == sorted(before):
+                raise ValueError(
+                    f"{table} has the columns {list(now)} but this model's parameters are for {list(before)}; "
+                    "give them in that order"
+                )
+
+    def conditioned(
+        self, data: Data, report: Report | None, factorisation: Factorisation | None = None, appended: int = 0
+    ) -> Conditioned:
+        """What computes for this model's posterior. Like the methods above, it sees no warp."""
+        return NormalRegression(self, data, report, factorisation, appended)
 
     def posterior(
-        self, data: Data, report: Report | None = None, factorisation: Factorisation | None = None
-    ) -> Posterior:
+        self: Self,
+        data: Data,
+        report: Report | None = None,
+        factorisation: Factorisation | None = None,
+        appended: int = 0,
+    ) -> Posterior[Self]:
         """The posterior on checked data. Without a factorisation, it makes one on first use."""
-        model = remembering_names(self, data)
-        if self.warp is not None:
-            return WarpedPosterior(model, data, report, factorisation)
-        return model._posterior(data, report, factorisation)
+        model = self.at(_names_seen=_column_names(data)) if data.columns or data.named_outputs else self
+        if self.warp is None:
+            return Posterior(model, self.conditioned(data, report, factorisation, appended))
+        unwarped = self.replace(warp=None).conditioned(self.warp.applied(data), report, factorisation, appended)
+        return Posterior(model, Warped(unwarped, self.warp, data))
 
     def described(self) -> list[tuple[str, str]]:
         """Labels and texts for a summary."""
         shown = {name: getattr(self, name) for name in self.arguments() if name not in ("solver", "max_memory")}
         return [(name, describe(value).replace(") + ", ")\n+ ")) for name, value in shown.items() if value is not None]
 
-    def _evidence(self, X: Any, Y: Any, y_var: Any, differentiate: bool) -> Evidence:
-        model, data = self._met(X, Y, y_var)
+    def _evidence(self, X: TableLike, Y: TableLike, y_var: TableLike | None, differentiate: bool) -> Evidence:
+        model, data = self._bound_to(X, Y, y_var)
         if self.warp is None:
             value, gradient = model.evidence(data, differentiate)
             gradient.pop("Y", None)
@@ -80,26 +115,30 @@ class Fittable(Component):
             gradient = {path: gradient[path] for path in model.parameters}
         return value + self.warp.log_jacobian(data.Y), gradient
 
-    def log_likelihood(self, X: Any, Y: Any, y_var: Any = None) -> float:
+    def log_likelihood(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None) -> float:
         """The log marginal likelihood, 2π term included. For regression under "auto" it is exact."""
         return self._evidence(X, Y, y_var, False)[0]
 
-    def log_likelihood_and_gradient(self, X: Any, Y: Any, y_var: Any = None) -> Evidence:
+    def log_likelihood_and_gradient(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None) -> Evidence:
         """The log marginal likelihood, and its gradient with the keys and shapes of `parameters`."""
         return self._evidence(X, Y, y_var, True)
 
-    def condition(self, X: Any, Y: Any, y_var: Any = None, *, max_memory: float | None = None) -> Posterior:
+    def condition(
+        self: Self, X: TableLike, Y: TableLike, y_var: TableLike | None = None, *, max_memory: float | None = None
+    ) -> Posterior[Self]:
         """The posterior at exactly these parameters."""
-        model, data = self._met(X, Y, y_var, max_memory)
-        return model.posterior(data.owned()).ready()
+        model, data = self._bound_to(X, Y, y_var, max_memory)
+        posterior = model.posterior(data.owned())
+        posterior.conditioned.factorisations  # noqa: B018 - so that any error in the model shows now
+        return posterior
 
     def fit(
-        self,
-        X: Any,
-        Y: Any,
-        y_var: Any = None,
+        self: Self,
+        X: TableLike,
+        Y: TableLike,
+        y_var: TableLike | None = None,
         *,
-        seed: Any = 0,
+        seed: Seed = 0,
         restarts: int = 0,
         starts: str = "data",
         objective: str = "evidence",
@@ -107,7 +146,7 @@ class Fittable(Component):
         tolerance: float | None = None,
         progress: bool | None = None,
         max_memory: float | None = None,
-    ) -> Posterior:
+    ) -> Posterior[Self]:
         """The posterior at learned parameters.
 
         restarts   how many more starts to try, drawn with `seed` from `starts`: "data" or "vague".
@@ -117,7 +156,7 @@ class Fittable(Component):
         progress   whether to show a bar; by default, on long fits in a terminal or a notebook.
         max_memory in place of the model's own.
         """
-        model, data = self._met(X, Y, y_var, max_memory)
+        model, data = self._bound_to(X, Y, y_var, max_memory)
         data = data.owned()
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from fastgp.aliases import ParameterLike, TableLike
 from fastgp.data.dataset import Data, prepare
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
@@ -17,12 +17,16 @@ from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
 from fastgp.inference.choice import check_inference, is_inference
+from fastgp.kernels import Kernel
 from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
+from fastgp.linalg.arrays import Array
+from fastgp.means import Mean
 from fastgp.posterior.base import Posterior
-from fastgp.posterior.latent import LatentPosterior, refuse_known_variance
+from fastgp.posterior.conditioned import Conditioned
+from fastgp.posterior.likelihood import ThroughLikelihood, refuse_known_variance
 from fastgp.solvers.choice import check_solver, choose, for_evidence
-from fastgp.solvers.protocol import Differentiable, Factorisation
-from fastgp.warps import as_warp
+from fastgp.solvers.protocol import Differentiable, Factorisation, Solver
+from fastgp.warps import Warp, as_warp
 
 
 class GP(Prior, Fittable):
@@ -40,6 +44,25 @@ class GP(Prior, Fittable):
     A parameter given as a number is used as is, and is the start for `fit`. One left as None is learned.
     """
 
+    if TYPE_CHECKING:  # a field is given in any of several forms, and is read in one
+        kernel: Kernel | None
+        noise: float | Array | str | None
+        mean: float | Array | Mean | None
+        likelihood: Likelihood | str | None
+        warp: Warp | None
+        solver: Solver | str
+
+        def __init__(
+            self,
+            kernel: Kernel | None = None,
+            noise: ParameterLike | str = None,
+            mean: ParameterLike | Mean = None,
+            likelihood: Likelihood | str | Sequence[Likelihood | str] | None = None,
+            warp: Warp | str | None = None,
+            solver: Solver | str = "auto",
+            max_memory: float = ...,
+        ) -> None: ...
+
     def check(self) -> None:
         super().check()
         self._settle(warp=as_warp(self.warp))
@@ -56,7 +79,7 @@ class GP(Prior, Fittable):
         """Plain regression keeps its noise, and the name "gaussian". Any other likelihood holds the noise itself."""
         if type(likelihood) is Gaussian and not is_inference(self.solver):
             likelihood, noise = "gaussian", likelihood.arguments()["noise"] if noise is None else noise
-        elif isinstance(self.noise, str) or np.ndim(self.noise) > 1:
+        elif isinstance(self.noise, str) or getattr(self.noise, "ndim", 0) > 1:
             raise ValueError(
                 f"noise that is correlated between outputs needs likelihood='gaussian', not {likelihood!r}"
             )
@@ -64,11 +87,11 @@ class GP(Prior, Fittable):
             likelihood, noise = likelihood.with_noise(noise), None
         self._settle(likelihood=likelihood, noise=noise)
 
-    def meet(self, X: Any, Y: Any, y_var: Any) -> tuple[Fittable, Data]:
+    def read_data(self, X: TableLike, Y: TableLike, y_var: TableLike | None) -> tuple[GP, Data]:
         """With the likelihood and the classes that Y implies, and its labels as class numbers."""
         likelihood = self.likelihood or labels.implied(Y) or (Gaussian() if is_inference(self.solver) else None)
         if not isinstance(likelihood, Likelihood):
-            return super().meet(X, Y, y_var)
+            return super().read_data(X, Y, y_var)
         columns = labels.read("Y", Y)
         likelihood = labels.with_classes(likelihood, columns, self.likelihood is None)
         refuse_known_variance(y_var, likelihood)
@@ -76,8 +99,18 @@ class GP(Prior, Fittable):
         data = prepare(X, Y, codes=codes[:, 0] if labels.is_vector(Y) else codes)
         return self.replace(likelihood=likelihood), data
 
-    def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
-        return (LatentPosterior if self.is_latent else Posterior)(self, data, report, factorisation)
+    def check_data(self, data: Data) -> None:
+        if isinstance(self.likelihood, Likelihood):
+            refuse_known_variance(data.y_var, self.likelihood)
+            data = self.likelihood.latent_data(data)
+        self.lower(data)
+
+    def conditioned(
+        self, data: Data, report: Report | None, factorisation: Factorisation | None = None, appended: int = 0
+    ) -> Conditioned:
+        if isinstance(self.likelihood, Likelihood):
+            return ThroughLikelihood(self, self.likelihood, data, report, factorisation)
+        return super().conditioned(data, report, factorisation, appended)
 
     def factorise(self, data: Data, solver: Any = None) -> Differentiable:
         if self.is_latent:
@@ -113,7 +146,7 @@ def split_options(options: dict[str, Any]) -> tuple[GP, dict[str, Any]]:
     return gp, {name: value for name, value in options.items() if name not in of_prior}
 
 
-def fit(X: Any, Y: Any, y_var: Any = None, **options: Any) -> Posterior:
+def fit(X: TableLike, Y: TableLike, y_var: TableLike | None = None, **options: Any) -> Posterior[GP]:
     """`GP(...).fit(X, Y, ...)` in one call, with the options of both.
 
     X is (n, d) in any units. Y is (n,) or (n, m), with NaN where a value was not observed.

@@ -220,7 +220,8 @@ def to_gpml(gp: GP) -> tuple[Any, dict[str, Any]]:
         raise TypeError(f"gp is a {type(gp).__name__}; expected a GP, such as a posterior's `.gp`")
     if gp.likelihood not in (None, "gaussian") or gp.warp is not None:
         raise ValueError(f"gp has likelihood={gp.likelihood!r} and warp={gp.warp!r}; expected Gaussian with no warp")
-    if unset := ["kernel"] * (gp.kernel is None) + [path for path, value in gp.parameters.items() if value is None]:
+    unset = ["kernel"] * (gp.kernel is None) + [path for path, value in gp.parameters.items() if value is None]
+    if unset or gp.kernel is None:
         raise ValueError(f"{unset[0]} is not set; give it a value, or convert a fitted posterior's `.gp`")
     levels = [
         value for path, value in gp.parameters.items() if path in ("noise", "mean", "mean.value", "mean.intercept")
@@ -229,4 +230,5 @@ def to_gpml(gp: GP) -> tuple[Any, dict[str, Any]]:
         raise ValueError("gp has several outputs; GPML's functions describe one")
     cov, vector = _named(gp.kernel)
     with np.errstate(divide="ignore"):  # a variance of zero is −inf, there as here
-        return cov, {"mean": _mean_vector(gp), "cov": np.log(vector), "lik": 0.5 * float(np.log(gp.noise).item())}
+        lik = 0.5 * float(np.log(gp.parameters["noise"]).item())
+        return cov, {"mean": _mean_vector(gp), "cov": np.log(vector), "lik": lik}

@@ -17,6 +17,7 @@ from fastgp.data.dataset import Data
 from fastgp.data.tables import wide
 from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.posterior.base import Posterior
+from fastgp.posterior.distributions.warped import WarpedPrediction
 
 try:
     import matplotlib.dates
@@ -289,8 +290,10 @@ def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Any =
     left.set_title(f"RMSE {np.sqrt(np.mean((y - mean) ** 2)):.3g}")
     left.legend(frameon=False, loc="upper left")
     # Under a warp it is the transformed values whose errors should be normal.
-    normal = getattr(prediction, "unwarped", prediction)
-    errors = (getattr(posterior, "unwarped", posterior).data.Y - wide(normal.mean)) / wide(normal.std)
+    Y, normal = data.Y, prediction
+    if isinstance(prediction, WarpedPrediction):
+        Y, normal = prediction.warp.forward(Y), prediction.unwarped
+    errors = (Y - wide(normal.mean)) / wide(normal.std)
     ranks = np.linspace(0, len(y) - 1, min(len(y), MOST_DOTS)).round().astype(np.intp)
     expected = np.array([NormalDist().inv_cdf((rank + 0.5) / len(y)) for rank in ranks])
     _dots(right, expected, np.sort(errors[seen, j])[ranks], color=LINE)

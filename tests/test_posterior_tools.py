@@ -217,7 +217,7 @@ def test_many_updates_stay_accurate(noise, rng):
     post = gp.condition(X[:5], y[:5])
     for row in range(5, 200):
         post = post.update(X[[row]], y[[row]])
-    assert post.appended <= 40
+    assert post.conditioned.appended <= 40
     assert_close(post.mean(X * 0.9), gp.condition(X, y).mean(X * 0.9), 1e-6)
 
 

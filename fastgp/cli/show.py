@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from contextlib import suppress
 from typing import Any
 
 from fastgp.cli.console import aligned, report
 from fastgp.cli.models import Models
 from fastgp.cli.roles import Roles
+from fastgp.lowering.model import NotJointlyNormal
 from fastgp.posterior.base import Posterior
 
 
@@ -38,7 +40,9 @@ def _brief(posterior: Posterior) -> dict[str, Any]:
 
 
 def facts_of(posterior: Posterior) -> dict[str, Any]:
-    roles = Roles.of(posterior)
+    roles, correlation = Roles.of(posterior), None
+    with suppress(NotJointlyNormal):
+        correlation = posterior.output_correlation()
     return _brief(posterior) | {
         "inputs": roles.inputs,
         "outputs": list(roles.outputs),
@@ -46,7 +50,7 @@ def facts_of(posterior: Posterior) -> dict[str, Any]:
         "kernel": repr(posterior.gp.kernel),
         "parameters": posterior.gp.parameters,
         "relevance": dict(zip(roles.inputs, posterior.relevance(), strict=True)),
-        "output_correlation": posterior.output_correlation() if posterior.gp.has_factorisation else None,
+        "output_correlation": correlation,
         "solver": posterior.solver,
         "exact": posterior.exact,
     }

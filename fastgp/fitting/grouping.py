@@ -16,7 +16,7 @@ from fastgp.data.dataset import Data
 from fastgp.fitting.search import Fitted
 from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.scales import Spread
-from fastgp.posterior.conditionals import Imputation, leave_one_out
+from fastgp.solvers.conditionals import Imputation, leave_one_out
 
 MOST_ROWS, TRIAL_FLOPS = 1200, 2e10  # for the trials: rows, and m·n³
 LEAST_VALUES = 12  # of each output among those rows

@@ -10,6 +10,7 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.fitting.search import TOLERANCE, Fitted, Options
 from fastgp.linalg.arrays import Array
+from fastgp.lowering.model import NotJointlyNormal
 from fastgp.parameters import Parameter
 from fastgp.solvers.protocol import Factorisation
 from fastgp.warps import BoxCox, Log
@@ -47,9 +48,10 @@ def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
     best = model.replace(warp=None).learn(warp.applied(data), options)
     choices = best.report.choices
     for _ in range(MOST_TURNS if isinstance(warp, BoxCox) and not warp.is_fixed("power") else 0):
-        if not best.prior.has_factorisation:
+        try:
+            moved, promised = _improved(warp, data.Y, best.factorisation or best.prior.factorise(warp.applied(data)))
+        except NotJointlyNormal:
             break
-        moved, promised = _improved(warp, data.Y, best.factorisation or best.prior.factorise(warp.applied(data)))
         if promised < (options.tolerance or TOLERANCE):
             break
         again = best.prior.learn(moved.applied(data), replace(options, restarts=0))

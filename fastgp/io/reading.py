@@ -8,21 +8,22 @@ import json
 import math
 import os
 import zipfile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastgp.data.dataset import Data
 from fastgp.data.tables import KINDS, Column
 from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
-from fastgp.fittable import Fittable
 from fastgp.fitting.report import Report
-from fastgp.io.registry import classes
+from fastgp.io.registry import MODELS, classes, saved_name
 from fastgp.io.writing import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION, Place
 from fastgp.linalg.arrays import Array, as_points, read_only
 from fastgp.linalg.memory import require_memory
-from fastgp.posterior.base import Posterior
 from fastgp.version import __version__
+
+if TYPE_CHECKING:
+    from fastgp.posterior.base import Posterior
 
 
 class _NewerFile(ValueError):
@@ -106,11 +107,11 @@ class _Reader:
         data, appended = self.data(document["data"]), document.get("appended", 0)
         if not isinstance(appended, int) or not 0 <= appended < data.n:
             raise ValueError(f"it has {appended!r} rows appended, of {data.n}")
-        if not isinstance(model := self.built(document["model"]), Fittable):
+        model = self.built(document["model"])
+        if saved_name(type(model)) not in MODELS:
             raise ValueError(f"it holds a {type(model).__name__}, which is not a model")
-        posterior = model.posterior(data, report)
-        posterior.__dict__["appended"] = appended
-        return posterior
+        model.check_data(data)
+        return model.posterior(data, report, appended=appended)
 
 
 # What zipfile, json, NumPy and the constructors raise on contents that they cannot make sense of.

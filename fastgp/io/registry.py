@@ -6,9 +6,10 @@ import importlib
 from functools import cache
 from operator import attrgetter
 
+MODELS = ("GP", "Autoregressive", "MatrixGP", "OrthogonalMixing")
 # By the public module that exports them. Add to these lists, and never take away.
 SAVED = {
-    "": "GP Fixed Parameter Autoregressive MatrixGP OrthogonalMixing",
+    "": " ".join(["Fixed", "Parameter", *MODELS]),
     "kernels.": "SE Matern12 Matern32 Matern52 RationalQuadratic PoweredExponential Periodic Linear Trend Categorical "
     "Constant Sum Product ICM Independent Convolved LatentOutputs",
     "likelihoods.": "Gaussian StudentT Bernoulli Categorical Poisson NegativeBinomial PerOutput",

@@ -95,7 +95,7 @@ class _Lowered:
 
     def _at(self, theta: Array) -> Custom:
         values = {name: theta[span(slots)].reshape(self.shapes[name]).copy()[()] for name, slots in self.spans.items()}
-        return self.kernel.at(**values)
+        return Kernel.at(self.kernel, **values)  # a user's kernel may have a parameter called "at"
 
     def _checked(self, what: str, given: Any, shape: tuple[int, ...]) -> Array:
         values = as_floats(f"{self.name}.{what}", given)

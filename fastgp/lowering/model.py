@@ -16,6 +16,10 @@ from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.lowering.program import Layout, Term, compile_program, point_slopes, with_outputs
 
 
+class NotJointlyNormal(ValueError):
+    """Something that needs one covariance of all the outputs was asked of a model that has none."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Y = basis(X) · θ[coefficients] + f + ε, with cov f = Σ terms and cov ε = θ[noise] ⊗ I."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET, require_memory
 from fastgp.lowering.scales import Scales
-from fastgp.models.student import StudentPosterior
 from fastgp.parameters import Fixed, parameter
-from fastgp.posterior.base import Posterior
+from fastgp.posterior.conditioned import Conditioned
+from fastgp.posterior.student import StudentRegression
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.protocol import LOG_2PI, Evaluation, Factorisation
 
@@ -122,7 +122,7 @@ class MatrixGP(Fittable):
     mean: Any = parameter("real", unset=0.0)
     max_memory: float = DEFAULT_BUDGET
 
-    solver: ClassVar[str] = "exact"
+    solver = "exact"
 
     def check(self) -> None:
         require_input_kernel("MatrixGP", self.kernel)
@@ -167,8 +167,17 @@ class MatrixGP(Fittable):
             return self.as_gp(data.m).factorise(data)
         return self.as_gp(data.m, (self.B + self._at_parameters(data).Q) / (self.df + data.n - 2)).factorise(data)
 
-    def _posterior(self, data: Data, report: Report | None, factorisation: Factorisation | None) -> Posterior:
-        return (Posterior if self.df is None else StudentPosterior)(self, data, report, factorisation)
+    def check_data(self, data: Data) -> None:
+        if self.df is not None:
+            self._rows_only(data)
+        self.as_gp(data.m).check_data(data)
+
+    def conditioned(
+        self, data: Data, report: Report | None, factorisation: Factorisation | None = None, appended: int = 0
+    ) -> Conditioned:
+        if self.df is None:
+            return super().conditioned(data, report, factorisation, appended)
+        return StudentRegression(self, data, report, self.df)
 
     def evidence(self, data: Data, differentiate: bool) -> Evidence:
         found = self._at_parameters(data)
@@ -188,12 +197,13 @@ class MatrixGP(Fittable):
         if options.objective != "evidence":
             raise ValueError(f"objective is {options.objective!r}, but MatrixGP fits by 'evidence' only")
         (n, m), df = data.Y.shape, self.df
-        prior_df, spread = df or GAUSSIAN_PRIOR_DF, np.diag(Scales.of(data).y_variance)
+        prior_df, variances = df or GAUSSIAN_PRIOR_DF, np.diag(Scales.of(data).y_variance)
         if self.is_fixed("B"):
-            B, search_df = self.replace(noise=1.0).as_gp(m).kernel.B, df
+            self.replace(noise=1.0).as_gp(m)  # for its checks of the shapes
+            B, search_df = self.B, df
         elif options.priors:
             # With few rows a free B can explain any Y, and so hides the kernel. Outputs then count as independent.
-            B, search_df = ((prior_df - 2) * spread, prior_df) if n >= ROWS_PER_OUTPUT * m else (spread, None)
+            B, search_df = ((prior_df - 2) * variances, prior_df) if n >= ROWS_PER_OUTPUT * m else (variances, None)
         elif m < n - 1:
             B = search_df = None
         else:
@@ -207,7 +217,7 @@ class MatrixGP(Fittable):
         if B is None:
             B = found.B * (1 if df is None else df + m - 1)
         elif not self.is_fixed("B"):
-            B = (prior_df - 2) * spread if df else ((prior_df - 2) * spread + found.Q) / (prior_df + n - 2)
+            B = (prior_df - 2) * variances if df else ((prior_df - 2) * variances + found.Q) / (prior_df + n - 2)
         learned = self.replace(
             kernel=fitted.prior.kernel, noise=fitted.prior.arguments()["noise"], B=B, mean=found.mean
         )

@@ -92,6 +92,9 @@ class OrthogonalMixing(Fittable):
     def _standardised(self, data: Data) -> Array:
         return (data.Y - self.parameters["mean"]) / (1.0 if self.scale is None else self.scale)
 
+    def check_data(self, data: Data) -> None:
+        self.as_gp(data.m).check_data(data)
+
     def factorise(self, data: Data, solver: Any = None) -> Factorisation:
         """Gaps and `y_var` break the projection, and leave the model to the general solvers."""
         gp = self.as_gp(data.m)

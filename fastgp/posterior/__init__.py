@@ -1,1 +1,1 @@
-"""What a fit returns: a latent predictor, a predictive distribution, and the queries on them."""
+"""What a fit returns. `Posterior` checks arguments, `Conditioned` computes, and `Prediction` is a distribution."""

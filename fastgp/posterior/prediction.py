@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
 from functools import cached_property
-from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from fastgp.aliases import TableLike
 from fastgp.data import tables
-from fastgp.linalg.arrays import Array, add_to_diagonals, require_probability
+from fastgp.linalg.arrays import Array, require_probability
 from fastgp.linalg.memory import require_memory
 
 
-class Labels(NamedTuple):
+class Headings(NamedTuple):
     """What a table of predictions takes from the tables that went in."""
 
     outputs: tuple[str, ...] | None = None
@@ -23,19 +22,41 @@ class Labels(NamedTuple):
     rows: Any = None  # a pandas index
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """Normal predictions, shaped (n*,) or (n*, m) as Y was.
+class Prediction(ABC):
+    """The distribution of new observations. Its arrays are shaped (n*,) or (n*, m), as Y was.
 
     `std` is of a new observation, noise included; `latent_std` is of the function.
     """
 
-    mean: Array
-    std: Array
-    latent_std: Array
-    # Computed only on request, since it is m times the size of the rest.
-    _output_covariance: Callable[[], Array] = field(repr=False)
-    labels: Labels = field(default=Labels(), repr=False, kw_only=True)
+    headings = Headings()
+
+    # The public methods check the arguments of every distribution, which supplies the members down to them.
+    if TYPE_CHECKING:  # some hold these, and others compute them on first use
+
+        @property
+        def mean(self) -> Array: ...
+        @property
+        def std(self) -> Array: ...
+        @property
+        def latent_std(self) -> Array: ...
+
+    @abstractmethod
+    def _quantile(self, probability: float) -> Array: ...
+
+    @abstractmethod
+    def _log_density(self, values: Array) -> Array: ...
+
+    @abstractmethod
+    def _row_log_density(self, values: Array) -> Array:
+        """Asked only of several outputs."""
+
+    @abstractmethod
+    def _output_covariance(self) -> Array: ...
+
+    def with_headings(self, headings: Headings) -> Prediction:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, headings=headings)
+        return twin
 
     @property
     def median(self) -> Array:
@@ -44,41 +65,60 @@ class Prediction:
     def quantile(self, probability: float) -> Array:
         """The value that a new observation stays below with this probability."""
         require_probability("probability", probability)
-        return self.mean + NormalDist().inv_cdf(probability) * self.std
+        return self._quantile(probability)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """(low, high), which holds a new observation with probability `level`."""
         require_probability("level", level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
+    def _require_room_for_covariances(self) -> None:
+        rows = len(self.latent_std)
+        require_memory(24.0 * self.latent_std.size**2 / max(rows, 1), f"the output covariance of {rows:,} rows")
+
     @cached_property
     def output_covariance(self) -> Array:
-        """(n*, m, m): the covariance between a row's outputs, noise included, so its diagonal is std²."""
-        rows = len(self.latent_std)
-        require_memory(16.0 * self.latent_std.size**2 / max(rows, 1), f"the output covariance of {rows:,} rows")
+        """(n*, m, m): between a row's outputs, noise included, so its diagonal is std². Computed on first use."""
+        self._require_room_for_covariances()
         return self._output_covariance()
 
-    def log_density(self, Y: Any) -> Array:
+    def log_density(self, Y: TableLike) -> Array:
         """The log density of each value of Y, which is shaped like `mean`. NaN where Y is."""
-        return -0.5 * (((self._like_mean(Y) - self.mean) / self.std) ** 2 + np.log(2 * np.pi)) - np.log(self.std)
+        return self._log_density(self._read(Y))
 
-    def row_log_density(self, Y: Any) -> Array:
+    def row_log_density(self, Y: TableLike) -> Array:
         """(n*,): the joint log density of each row's observed values."""
-        if self.mean.ndim == 1 or self.mean.shape[1] == 1:
-            return self.log_density(Y).ravel()
-        if type(self).log_density is not Prediction.log_density:
-            raise ValueError(f"by is 'row', but a {type(self).__name__} has densities only of single cells; use 'cell'")
-        errors = (self._like_mean(Y) - self.mean) / self.std
-        seen = ~np.isnan(errors)
-        scale = seen / self.std
-        correlation = add_to_diagonals(self.output_covariance * scale[:, :, None] * scale[:, None, :], ~seen)
-        errors = np.nan_to_num(errors)
-        distance = np.einsum("bj,bj->b", errors, np.linalg.solve(correlation, errors[:, :, None])[:, :, 0])
-        volume = np.linalg.slogdet(correlation)[1] + np.sum(seen * np.log(2 * np.pi * self.std**2), axis=1)
-        return np.where(seen.any(axis=1), -0.5 * (distance + volume), np.nan)
+        values = self._read(Y)
+        if values.ndim == 1 or values.shape[1] == 1:
+            return self._log_density(values).ravel()
+        return self._row_log_density(values)
 
-    def _like_mean(self, Y: Any) -> Array:
-        values = tables.as_numbers("Y", Y, self.labels.outputs)
+    def _lacks(self, name: str) -> AttributeError:
+        return AttributeError(f"only predictions through a likelihood, such as of classes, have {name}; use mean")
+
+    @property
+    def label(self) -> np.ndarray:
+        """Of classes: the likeliest."""
+        raise self._lacks("label")
+
+    @property
+    def probabilities(self) -> Array:
+        """Of two classes, the later one's, shaped like Y. Of more, (n*, classes)."""
+        raise self._lacks("probabilities")
+
+    @property
+    def latent_mean(self) -> Array:
+        """Under a likelihood: of the function behind the observations."""
+        raise self._lacks("latent_mean")
+
+    @property
+    def latent_covariance(self) -> Array:
+        """Under a likelihood, (n*, m, m): between a row's latent functions."""
+        raise self._lacks("latent_covariance")
+
+    def _read(self, Y: TableLike) -> Array:
+        """Values to score, as the numbers that the distribution is of."""
+        values = tables.as_numbers("Y", Y, self.headings.outputs)
         if values.shape[:1] != self.mean.shape[:1] or values.size != self.mean.size:
             raise ValueError(f"Y has shape {values.shape}; expected that of the predictions, {self.mean.shape}")
         return values.reshape(self.mean.shape)
@@ -91,14 +131,14 @@ class Prediction:
         """Arrays shaped like Y, as columns. A lone output without a name has no prefix."""
         wide = {kind: array[:, None] if array.ndim == 1 else array for kind, array in arrays.items()}
         m = next(iter(wide.values())).shape[1]
-        prefixes = [f"{name}_" for name in self.labels.outputs or [f"y{j}" for j in range(m) if m > 1]] or [""]
+        prefixes = [f"{name}_" for name in self.headings.outputs or [f"y{j}" for j in range(m) if m > 1]] or [""]
         found = {prefix + kind: array[:, j] for j, prefix in enumerate(prefixes) for kind, array in wide.items()}
         if len(found) < m * len(wide):
-            raise ValueError(f"the outputs {tables.listed(self.labels.outputs or ())} give two columns the same name")
+            raise ValueError(f"the outputs {tables.listed(self.headings.outputs or ())} give two columns the same name")
         return found
 
-    def to_frame(self, library: str | None = None) -> Any:
+    def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
         """A "pandas", "polars" or "pyarrow" table: by default of X's library and with its index, or else pandas."""
         if library not in (None, *tables.LIBRARIES):
             raise ValueError(f"library is {library!r}; expected one of {tables.listed(tables.LIBRARIES)}")
-        return tables.to_frame(self.columns(), library or self.labels.library or "pandas", self.labels.rows)
+        return tables.to_frame(self.columns(), library or self.headings.library or "pandas", self.headings.rows)

@@ -21,14 +21,14 @@ def shuffling_effects(mean: Callable[[Array], Array], data: Data) -> Array:
     draw = np.random.default_rng(0)
     rows = np.resize(evenly_spaced(data.n, SAMPLED_ROWS), SAMPLED_ROWS)
     X, donors = data.X[rows], data.X[draw.permutation(rows)]
-    spread, baseline = np.nanstd(data.Y, axis=0), mean(X)
-    spread = np.where(spread > 0, spread, np.inf)
+    std, baseline = np.nanstd(data.Y, axis=0), mean(X)
+    std = np.where(std > 0, std, np.inf)
 
     def effect(column: Any, count: int) -> float:
         shuffled = X[:: SAMPLED_ROWS // count].copy()
         shuffled[:, column] = donors[:: SAMPLED_ROWS // count, column]
         change = mean(shuffled) - baseline[:: SAMPLED_ROWS // count]
-        return float(np.max(np.sqrt(np.mean(change**2, axis=0) / 2) / spread))
+        return float(np.max(np.sqrt(np.mean(change**2, axis=0) / 2) / std))
 
     if data.d <= MANY_COLUMNS:
         return np.array([effect(column, SAMPLED_ROWS) for column in range(data.d)])

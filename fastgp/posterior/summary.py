@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import html
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastgp.data.tables import Column
 from fastgp.linalg.arrays import Array
+from fastgp.lowering.model import NotJointlyNormal
+
+if TYPE_CHECKING:
+    from fastgp.posterior.base import Posterior
 
 TITLE = "Gaussian process posterior"
 MOST_SHOWN = 10
@@ -51,7 +56,7 @@ def _correlation(matrix: Array, names: Sequence[str]) -> str:
     return f"from {low:.2f} to {high:.2f}, median {middle:.2f}"
 
 
-def summary_rows(posterior: Any) -> list[tuple[str, str]]:
+def summary_rows(posterior: Posterior[Any]) -> list[tuple[str, str]]:
     gp, data, report = posterior.gp, posterior.data, posterior.report
     missing = "" if data.is_complete else f" ({_counted(data.Y.size - data.count, 'cell')} missing)"
     rows = [("data", f"{_counted(data.n, 'row')}, {_counted(data.d, 'input')}, {_counted(data.m, 'output')}{missing}")]
@@ -63,8 +68,9 @@ def summary_rows(posterior: Any) -> list[tuple[str, str]]:
     rows += [("chosen", choice) for choice in (report.choices if report else ())]
     rows += gp.described()
     rows.append(("relevance", _relevance(posterior.relevance(), inputs)))
-    if data.m > 1 and gp.has_factorisation:
-        rows.append(("output correlation", _correlation(posterior.output_correlation(), outputs)))
+    if data.m > 1:
+        with suppress(NotJointlyNormal):
+            rows.append(("output correlation", _correlation(posterior.output_correlation(), outputs)))
     jitter = f", jitter {posterior.jitter:.2g}" if posterior.jitter else ""
     rows.append(("solver", f"{posterior.solver} ({'exact' if posterior.exact else 'approximate'}{jitter})"))
     rows.append(("log likelihood", f"{posterior.log_likelihood:.8g}"))
@@ -72,14 +78,14 @@ def summary_rows(posterior: Any) -> list[tuple[str, str]]:
     return rows
 
 
-def summarise(posterior: Any) -> str:
+def summarise(posterior: Posterior[Any]) -> str:
     rows = summary_rows(posterior)
     indent = max(len(label) for label, _ in rows) + 4
     lines = [f"  {label}".ljust(indent) + text.replace("\n", "\n" + " " * indent) for label, text in rows]
     return "\n".join([TITLE, *lines])
 
 
-def as_html(posterior: Any) -> str:
+def as_html(posterior: Posterior[Any]) -> str:
     """The summary as a table in the page's own colours. Inside <pre>, notebooks typeset no formulas."""
     cell = "text-align:left;vertical-align:top;padding:0.25em 1em 0.25em 0"
     plain = "margin:0;padding:0;border:0;background:none;white-space:pre-wrap"

@@ -92,9 +92,9 @@ class Tree:
         if len(rows) <= max(1, LEAF_VALUES // self.m):
             return rows, rows[:0]
         points = self.points[rows]
-        spread = points.std(axis=0)
+        extent = points.std(axis=0)
         # Categories have no length. Cutting between them loses little once the other sides are short.
-        side = points[:, np.argmax(np.where(np.isfinite(self.lengths), spread / self.lengths, 0.3 * (spread > 0)))]
+        side = points[:, np.argmax(np.where(np.isfinite(self.lengths), extent / self.lengths, 0.3 * (extent > 0)))]
         ordered = rows[np.lexsort((self.rng.random(len(rows)), side))]
         count = max(1, NODE_KNOTS // self.m)
         middle = slice((len(rows) - count + 1) // 2, (len(rows) + count + 1) // 2)

@@ -4,43 +4,59 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from fastgp.aliases import TableLike
+from fastgp.data.tables import wide
 from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
-from fastgp.linalg.arrays import Array, add_to_diagonals, blocks, require_probability
-from fastgp.linalg.memory import require_memory
-from fastgp.posterior.prediction import Labels, Prediction
+from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
+from fastgp.posterior.prediction import Prediction
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class LatentPrediction(Prediction):
-    """`mean` and `std` are of a new observation, and `latent_mean` and `latent_std` of the function.
+    """`mean` and `std` are of a new observation, and `latent_mean` and `latent_std` of the function."""
 
-    An output of two classes counts as 0 and 1, so its mean is the later one's probability.
-    """
-
-    likelihoods: Sequence[Likelihood]
-    latent_mean: Array
-
-    def __init__(
-        self, likelihoods: Sequence[Likelihood], mean: Array, variance: Array, covariance: Callable[[], Array]
-    ) -> None:
-        """From the latent mean and variance, which are shaped as the results will be. NaN marks a cell to skip."""
-        self.__dict__.update(likelihoods=likelihoods, latent_mean=mean, latent_std=np.sqrt(variance), labels=Labels())
-        self.__dict__["_latent_covariance"] = covariance
+    likelihoods: Sequence[Likelihood]  # for each output
+    _latent_mean: Array  # NaN marks a cell to skip
+    latent_std: Array
+    _latent_covariance: Callable[[], Array]
+    _known: Array | None  # values that are certain, though the function there is not
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(latent_mean={self.latent_mean!r}, latent_std={self.latent_std!r})"
 
-    def _wide(self, values: Array) -> Array:
-        return values[:, None] if values.ndim == 1 else values
+    @property
+    def latent_mean(self) -> Array:
+        return self._latent_mean
+
+    @cached_property
+    def latent_covariance(self) -> Array:
+        self._require_room_for_covariances()
+        return self._latent_covariance()
+
+    def _unless_known(self, values: Array, certain: float | None = None) -> Array:
+        known = self._known
+        return values if known is None else np.where(np.isnan(known), values, known if certain is None else certain)
+
+    def _read(self, Y: TableLike) -> Array:
+        codes = labels.encode("Y", self.likelihoods, labels.read("Y", Y, self.headings.outputs))
+        if len(codes) != len(self.latent_mean):
+            raise ValueError(f"Y has {len(codes)} rows; expected one for each prediction, {len(self.latent_mean)}")
+        return codes
+
+
+class LikelihoodPrediction(LatentPrediction):
+    """One function for each output. Two classes count as 0 and 1, so their mean is the later one's probability."""
 
     def _pieces(self, *more: Array) -> Iterator[tuple[Likelihood, tuple[Any, int], list[Array]]]:
         """Blocks of each output: their likelihood, their cells, and there `more`, the latent mean and the variance."""
-        arrays = [self._wide(values) for values in (*more, self.latent_mean, self.latent_std**2)]
+        arrays = [wide(values) for values in (*more, self.latent_mean, self.latent_std**2)]
         for j, likelihood in enumerate(self.likelihoods):
             rows = np.flatnonzero(~np.isnan(sum(values[:, j] for values in arrays)))
             for block in blocks(len(rows), 16 * FOCUSED_NODES):
@@ -49,45 +65,30 @@ class LatentPrediction(Prediction):
     def _gathered(self, compute: Callable[..., Array], *more: Array) -> Array:
         found = np.full(self.latent_mean.shape, np.nan)
         for likelihood, cells, arrays in self._pieces(*more):
-            self._wide(found)[cells] = compute(likelihood, *arrays)
+            wide(found)[cells] = compute(likelihood, *arrays)
         return found
 
     @cached_property
     def mean(self) -> Array:
-        return self._unless_known(self._gathered(lambda likelihood, *latent: likelihood.moments(*latent)[0]))
+        return self._unless_known(self._gathered(lambda part, *latent: part.moments(*latent)[0]))
 
     @cached_property
     def std(self) -> Array:
         return np.sqrt(self._unless_known(self._gathered(lambda part, *latent: part.moments(*latent)[1]), 0.0))
 
-    def knowing(self, Y: Array) -> LatentPrediction:
-        """This prediction, but certain of the values that Y has. The latent function stays uncertain."""
-        self.__dict__["_known"] = Y
-        return self
-
-    def _unless_known(self, values: Array, certain: Any = None) -> Array:
-        known = self.__dict__.get("_known")
-        return values if known is None else np.where(np.isnan(known), values, known if certain is None else certain)
-
-    def quantile(self, probability: float) -> Array:
-        require_probability("probability", probability)
+    def _quantile(self, probability: float) -> Array:
         return self._unless_known(self._gathered(lambda part, *latent: part.quantile(probability, *latent)))
 
-    def _require_memory(self) -> None:
-        rows, m = self._wide(self.latent_mean).shape
-        require_memory(24.0 * rows * m * m, f"the output covariance of {rows:,} rows")
+    def _log_density(self, values: Array) -> Array:
+        return self._gathered(lambda part, *arrays: part.tilted(*arrays)[0], values)
 
-    @cached_property
-    def latent_covariance(self) -> Array:
-        """(n*, m, m): between a row's latent functions."""
-        self._require_memory()
-        return self.__dict__["_latent_covariance"]()
+    def _row_log_density(self, values: Array) -> Array:
+        raise ValueError("by is 'row', but a likelihood gives densities only of single cells; use 'cell'")
 
-    @cached_property
-    def output_covariance(self) -> Array:
-        """(n*, m, m): between a row's observations. Each pair takes one integral."""
-        latent, mean, (z, weights) = self.latent_covariance, self._wide(self.latent_mean), hermite()
-        found, centre, std = np.zeros(latent.shape), self._wide(self.mean), self._wide(self.latent_std)
+    def _output_covariance(self) -> Array:
+        """Each pair takes one integral."""
+        latent, mean, (z, weights) = self.latent_covariance, wide(self.latent_mean), hermite()
+        found, centre, std = np.zeros(latent.shape), wide(self.mean), wide(self.latent_std)
         for i, j in itertools.combinations(range(len(self.likelihoods)), 2):
             # Both load equally on one normal z, and are independent given it.
             correlation = latent[:, i, j] / np.maximum(std[:, i] * std[:, j], 1e-300)
@@ -101,19 +102,9 @@ class LatentPrediction(Prediction):
                     for k, sign in ((i, 1), (j, np.sign(correlation)))
                 )
                 found[:, i, j] += weight * first * second
-        spread = self._wide(self.std)
-        found *= (spread[:, :, None] > 0) & (spread[:, None] > 0)
-        return add_to_diagonals(found + found.transpose(0, 2, 1), spread**2)
-
-    def _codes(self, Y: Any, likelihoods: Sequence[Likelihood]) -> Array:
-        codes = labels.encode("Y", likelihoods, labels.read("Y", Y, self.labels.outputs))
-        if len(codes) != len(self.latent_mean):
-            raise ValueError(f"Y has {len(codes)} rows; expected one for each prediction, {len(self.latent_mean)}")
-        return codes
-
-    def log_density(self, Y: Any) -> Array:
-        codes = self._codes(Y, self.likelihoods)
-        return self._gathered(lambda likelihood, *arrays: likelihood.tilted(*arrays)[0], codes)
+        observed_std = wide(self.std)
+        found *= (observed_std[:, :, None] > 0) & (observed_std[:, None] > 0)
+        return add_to_diagonals(found + found.transpose(0, 2, 1), observed_std**2)
 
     def _binary(self) -> dict[int, Bernoulli]:
         found = {j: part for j, part in enumerate(self.likelihoods) if isinstance(part, Bernoulli)}
@@ -129,7 +120,7 @@ class LatentPrediction(Prediction):
     @property
     def label(self) -> np.ndarray:
         """The likelier class, shaped like Y. None in any output that is not a label."""
-        mean, classes = self._wide(self.mean), {j: labels.classes_of(part) for j, part in self._binary().items()}
+        mean, classes = wide(self.mean), {j: labels.classes_of(part) for j, part in self._binary().items()}
         is_uniform = len(classes) == mean.shape[1] and len({own.dtype.kind for own in classes.values()}) == 1
         is_whole = is_uniform and not np.isnan(mean).any()
         found = np.empty(mean.shape, np.result_type(*classes.values()) if is_whole else object)
@@ -149,12 +140,17 @@ class LatentPrediction(Prediction):
         return {name: np.array(values.tolist()) if values.dtype == object else values for name, values in found.items()}
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassPrediction(LatentPrediction):
-    """Of three or more classes. Arrays are (n*, classes), and `mean` and `std` are of each class's indicator."""
+    """One function for each class. Arrays are (n*, classes), and `mean` and `std` are of each class's indicator."""
 
     likelihoods: Sequence[Categorical]
+    _probabilities: Array
 
-    def __init__(self, likelihood: Categorical, mean: Array, covariance_of: Callable[[slice], Array]) -> None:
+    @staticmethod
+    def of(
+        likelihood: Any, mean: Array, covariance_of: Callable[[slice], Array], known: Array | None = None
+    ) -> ClassPrediction:
         """`covariance_of` gives that of some rows, so that only a block of them is held at a time."""
         variance, probabilities = np.full((2, *mean.shape), np.nan)
         for block in blocks(len(mean), 8 * mean.shape[1] ** 2):
@@ -162,24 +158,30 @@ class ClassPrediction(LatentPrediction):
             covariance = covariance_of(block)[seen]
             variance[block][seen] = np.maximum(np.einsum("bjj->bj", covariance), 0)
             probabilities[block][seen] = likelihood.probabilities(mean[block][seen], covariance)
-        super().__init__([likelihood], mean, variance, partial(covariance_of, slice(None)))
-        self.__dict__["_probabilities"] = probabilities
+        whole = partial(covariance_of, slice(None))
+        return ClassPrediction([likelihood], mean, np.sqrt(variance), whole, known, probabilities)
 
     @cached_property
     def mean(self) -> Array:
-        return self._unless_known(self.__dict__["_probabilities"])
+        return self._unless_known(self._probabilities)
 
     @cached_property
     def std(self) -> Array:
         return np.sqrt(self.mean * np.maximum(1 - self.mean, 0))
 
-    @cached_property
-    def output_covariance(self) -> Array:
-        self._require_memory()
-        return add_to_diagonals(-self.mean[:, :, None] * self.mean[:, None], self.mean)
-
-    def quantile(self, probability: float) -> Array:
+    def _quantile(self, probability: float) -> Array:
         raise ValueError("classes have no order, so no quantiles or intervals; use probabilities")
+
+    def _log_density(self, values: Array) -> Array:
+        """(n*,)."""
+        codes = values[:, 0]
+        chosen = self.mean[np.arange(len(codes)), np.nan_to_num(codes).astype(np.intp)]
+        return np.where(np.isnan(codes), np.nan, np.log(np.maximum(chosen, 1e-300)))
+
+    _row_log_density = _log_density
+
+    def _output_covariance(self) -> Array:
+        return add_to_diagonals(-self.mean[:, :, None] * self.mean[:, None], self.mean)
 
     @property
     def probabilities(self) -> Array:
@@ -189,15 +191,6 @@ class ClassPrediction(LatentPrediction):
     def label(self) -> np.ndarray:
         found, unseen = labels.classes_of(self.likelihoods[0])[self.mean.argmax(axis=1)], np.isnan(self.mean[:, 0])
         return np.where(unseen, np.array(None), found) if unseen.any() else found
-
-    def log_density(self, Y: Any) -> Array:
-        """(n*,)."""
-        codes = self._codes(Y, self.likelihoods)[:, 0]
-        chosen = self.mean[np.arange(len(codes)), np.nan_to_num(codes).astype(np.intp)]
-        return np.where(np.isnan(codes), np.nan, np.log(np.maximum(chosen, 1e-300)))
-
-    def row_log_density(self, Y: Any) -> Array:
-        return self.log_density(Y)
 
     def columns(self) -> dict[str, np.ndarray]:
         """a_label, and a_probability_c for each class c."""

@@ -1,0 +1,102 @@
+"""What a `Posterior` asks of whatever computes for it. Every argument has been checked, and is an array."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastgp.aliases import RowOrCell, TableLike
+from fastgp.data.dataset import Data
+from fastgp.fitting.report import Report
+from fastgp.linalg.arrays import Array
+from fastgp.posterior.gradients import Gradient
+from fastgp.posterior.prediction import Prediction
+from fastgp.solvers.protocol import Factorisation
+
+if TYPE_CHECKING:
+    from fastgp.fittable import Fittable
+
+
+class Query(NamedTuple):
+    """New rows, and whatever else is known of them."""
+
+    X: Array  # (n*, d)
+    y_var: Array | None = None  # (n*, m)
+    given: Array | None = None  # (n*, m): outputs, NaN where unknown
+
+
+class Conditioned(ABC):
+    """A model conditioned on data. Results come shaped as the user's Y was."""
+
+    appended = 0  # how many of the last rows `extended` added to the factorisation of the others
+
+    def __init__(self, model: Fittable, data: Data, report: Report | None) -> None:
+        self.model, self.data, self.report = model, data, report
+
+    @property
+    @abstractmethod
+    def factorisations(self) -> Sequence[Factorisation]:
+        """All that it stands on. They are made on first use, and are left out of a pickle."""
+
+    @property
+    def solver(self) -> str:
+        return " and ".join(sorted({part.plan.name for part in self.factorisations}))
+
+    @property
+    def exact(self) -> bool:
+        return all(part.plan.exact for part in self.factorisations)
+
+    @property
+    def log_likelihood(self) -> float:
+        return sum(part.log_likelihood for part in self.factorisations)
+
+    @property
+    def classes(self) -> list[np.ndarray | None]:
+        """Of each output that is a label."""
+        return [None] * self.data.m
+
+    def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
+        """New values of Y as `data` holds them. If `partial`, a table may leave some outputs out."""
+        return self.data.values(name, Y, rows, partial)
+
+    def extended(self, data: Data) -> Conditioned:
+        """The same model on data that begin with its own."""
+        self.model.check_data(data)
+        return self.model.conditioned(data, self.report)
+
+    @abstractmethod
+    def predict(self, query: Query) -> Prediction: ...
+
+    @abstractmethod
+    def impute(self) -> Prediction: ...
+
+    @abstractmethod
+    def loo(self, by: RowOrCell) -> Prediction: ...
+
+    def mean(self, X: Array) -> Array:
+        return self.predict(Query(X)).mean
+
+    @abstractmethod
+    def latent_mean(self, X: Array) -> Array: ...
+
+    @abstractmethod
+    def covariance(self, X: Array, Z: Array | None, noise: bool) -> Array: ...
+
+    @abstractmethod
+    def sample(self, X: Array, count: int, rng: np.random.Generator, noise: bool, exact: bool) -> Array: ...
+
+    @abstractmethod
+    def gradient(self, X: Array) -> Gradient: ...
+
+    @abstractmethod
+    def output_correlation(self) -> Array: ...
+
+    @abstractmethod
+    def relevance(self) -> Array: ...
+
+    def relevance_by_chance(self) -> float:
+        """What the most relevant of d useless columns would reach, or zero if that is unknown."""
+        return 0.0

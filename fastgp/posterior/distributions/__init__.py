@@ -1,0 +1,1 @@
+"""The predictive distributions, each a kind of `Prediction`."""

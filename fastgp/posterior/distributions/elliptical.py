@@ -1,0 +1,87 @@
+"""The normal and the Student-t: distributions that a mean and a covariance describe."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import TypeVar
+
+import numpy as np
+
+from fastgp.data.dataset import Data
+from fastgp.linalg.arrays import Array, add_to_diagonals
+from fastgp.posterior.prediction import Prediction
+from fastgp.solvers.conditionals import Moments
+
+Self = TypeVar("Self", bound="EllipticalPrediction")
+
+
+@dataclass(frozen=True, eq=False)
+class EllipticalPrediction(Prediction):
+    mean: Array
+    std: Array
+    latent_std: Array
+    _covariance: Callable[[], Array] = field(repr=False)
+
+    @classmethod
+    def of(cls: type[Self], moments: Moments, data: Data, *parameters: float) -> Self:
+        """It takes over the moments' arrays."""
+        std, latent_std = (np.sqrt(variance, out=variance) for variance in (moments.variance, moments.latent_variance))
+        shaped = data.shaped
+        return cls(shaped(moments.mean), shaped(std), shaped(latent_std), moments.output_covariance, *parameters)
+
+    @abstractmethod
+    def _standard_log_density(self, squared_distance: Array, dimensions: Array | int) -> Array:
+        """At zero mean and unit covariance."""
+
+    def _output_covariance(self) -> Array:
+        return self._covariance()
+
+    def _log_density(self, values: Array) -> Array:
+        return self._standard_log_density(((values - self.mean) / self.std) ** 2, 1) - np.log(self.std)
+
+    def _row_log_density(self, values: Array) -> Array:
+        errors = (values - self.mean) / self.std
+        seen = ~np.isnan(errors)
+        scale = seen / self.std
+        correlation = add_to_diagonals(self.output_covariance * scale[:, :, None] * scale[:, None, :], ~seen)
+        errors = np.nan_to_num(errors)
+        distance = np.einsum("bj,bj->b", errors, np.linalg.solve(correlation, errors[:, :, None])[:, :, 0])
+        log_volume = np.linalg.slogdet(correlation)[1] / 2 + np.sum(seen * np.log(self.std), axis=1)
+        return np.where(seen.any(axis=1), self._standard_log_density(distance, seen.sum(axis=1)) - log_volume, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class NormalPrediction(EllipticalPrediction):
+    def _quantile(self, probability: float) -> Array:
+        return self.mean + NormalDist().inv_cdf(probability) * self.std
+
+    def _standard_log_density(self, squared_distance: Array, dimensions: Array | int) -> Array:
+        return -0.5 * (squared_distance + dimensions * math.log(2 * math.pi))
+
+
+@dataclass(frozen=True, eq=False)
+class StudentPrediction(EllipticalPrediction):
+    """Student-t with `df` degrees of freedom. `std` is its standard deviation, a little above its scale."""
+
+    df: float
+
+    @property
+    def scale(self) -> Array:
+        return self.std * math.sqrt((self.df - 2) / self.df)
+
+    def _quantile(self, probability: float) -> Array:
+        from scipy.special import stdtrit
+
+        return self.mean + stdtrit(self.df, probability) * self.scale
+
+    def _standard_log_density(self, squared_distance: Array, dimensions: Array | int) -> Array:
+        from scipy.special import betaln, gammaln
+
+        half = np.maximum(dimensions, 1) / 2
+        # log Γ(df/2 + half) − log Γ(df/2), in a form that does not cancel at a large df.
+        constant = gammaln(half) - betaln(self.df / 2, half) - half * math.log((self.df - 2) * math.pi)
+        return constant - (self.df / 2 + half) * np.log1p(squared_distance / (self.df - 2))

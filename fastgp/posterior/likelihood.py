@@ -1,0 +1,102 @@
+"""Labels, counts and other observations that see the latent functions through a likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastgp.aliases import RowOrCell, TableLike
+from fastgp.data import tables
+from fastgp.data.dataset import Data, as_outputs
+from fastgp.fitting.report import Report
+from fastgp.likelihoods import Likelihood, labels
+from fastgp.likelihoods.classes import Labels
+from fastgp.linalg.arrays import Array
+from fastgp.posterior.conditioned import Query
+from fastgp.posterior.distributions.likelihood import ClassPrediction, LikelihoodPrediction
+from fastgp.posterior.latent import Latent
+from fastgp.posterior.prediction import Prediction
+from fastgp.posterior.relevance import shuffling_effects
+from fastgp.solvers.protocol import Factorisation
+
+if TYPE_CHECKING:
+    from fastgp.fittable import Fittable
+
+
+def refuse_known_variance(y_var: object, likelihood: Likelihood) -> None:
+    if y_var is not None:
+        raise ValueError(f"y_var needs Gaussian regression, but the likelihood is {likelihood!r}; leave it out")
+
+
+class ThroughLikelihood(Latent):
+    def __init__(
+        self,
+        model: Fittable,
+        likelihood: Likelihood,
+        data: Data,
+        report: Report | None = None,
+        factorisation: Factorisation | None = None,
+    ) -> None:
+        super().__init__(model, data, report, factorisation)
+        self.likelihood = likelihood
+
+    def noise(self) -> Array:
+        raise ValueError(f"noise=True needs Gaussian regression, but the likelihood is {self.likelihood!r}")
+
+    @property
+    def classes(self) -> list[np.ndarray | None]:
+        parts = self.likelihood.per_output(self.data.m)
+        return [labels.classes_of(part) if isinstance(part, Labels) else None for part in parts]
+
+    def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
+        names, parts = self.data.named_outputs, self.likelihood.per_output(self.data.m)
+        present = (tables.names_of(Y) if partial else None) or ()
+        kept = [j for j, output in enumerate(names or ()) if output in present] or list(range(self.data.m))
+        fields = labels.read(name, Y, names and [names[j] for j in kept])
+        values = np.full((rows, self.data.m), np.nan)
+        values[:, kept] = as_outputs(name, labels.encode(name, [parts[j] for j in kept], fields), rows, len(kept))
+        return values
+
+    def _of_cells(
+        self, mean: Array, variance: Array, covariance: Callable[[], Array], known: Array | None = None
+    ) -> Prediction:
+        found: Any = self.factorisation
+        parts = [part.at(found.theta) for part in found.model.likelihoods]
+        known = None if known is None else self.shaped(known)
+        return LikelihoodPrediction(parts, self.shaped(mean), self.shaped(np.sqrt(variance)), covariance, known)
+
+    def _at(self, X: Array, known: Array | None = None) -> Prediction:
+        covariance = partial(self.latent_covariance, X.copy())
+        if self.likelihood.is_joint:
+            return ClassPrediction.of(self.likelihood, self.latent_mean(X), covariance, known)
+        return self._of_cells(*self.latent_moments(X), covariance, known)
+
+    def _imputed(self, first_row: int) -> Prediction:
+        return self._at(self.data.X[first_row:], self.likelihood.latent_data(self.data).Y[first_row:])
+
+    def predict(self, query: Query) -> Prediction:
+        refuse_known_variance(query.y_var, self.likelihood)
+        if query.given is None:
+            return self._at(query.X)
+        informed = ThroughLikelihood(self.model, self.likelihood, self.data.extended(query.X, query.given))
+        return informed._imputed(self.data.n)
+
+    def impute(self) -> Prediction:
+        return self._imputed(0)
+
+    def loo(self, by: RowOrCell) -> Prediction:
+        """Each training value predicted without the sites of its row, or of its cell."""
+        found: Any = self.factorisation
+        mean, covariance = found.cavities("row" if self.likelihood.is_joint else by)
+        blank = np.where(self.likelihood.latent_data(self.data).observed.T, 0.0, np.nan)
+        if self.likelihood.is_joint:
+            return ClassPrediction.of(self.likelihood, mean + blank, covariance.__getitem__)
+        variance = np.maximum(np.einsum("bjj->bj", covariance), 0)
+        return self._of_cells(mean + blank, variance + blank, covariance.copy)
+
+    def relevance(self) -> Array:
+        guesses = self.likelihood.latent_guesses(self.likelihood.latent_data(self.data))
+        return shuffling_effects(self.factorisation.predictor.mean, guesses)
