@@ -1,6 +1,7 @@
 """Each method of inference against differences, brute force, the other methods and outside libraries."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -202,7 +203,7 @@ def test_kronecker_products_give_the_dense_posterior(max_memory, rng):
     new, dense = rng.normal(size=(5, 2)), gp.replace(solver="laplace").condition(X, Y)
     gp = gp.replace(solver="kronecker")
     post = gp.replace(max_memory=max_memory or gp.condition(X, Y).factorisation.plan.memory + 1).condition(X, Y)
-    assert post.converged and post.factorisation.plan.can_factorise == bool(max_memory)
+    assert post.converged and post.factorisation.plan.algebra.can_factorise == bool(max_memory)
     assert_close(post.predict(new).probabilities, dense.predict(new).probabilities, 1e-5)
     assert abs(post.log_likelihood - dense.log_likelihood) < 1.5
 
@@ -231,3 +232,69 @@ def test_many_points_get_the_variances_that_few_do(solver, rng):
     gp, X, Y = problem("mixed")
     post, new = gp.replace(solver=solver).condition(X, Y), rng.normal(size=(150, 2))
     assert_close(post.predict(new).latent_std[:9], post.predict(new[:9]).latent_std)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Newcomer(solvers.Solver):
+    """A regression solver that inference has never heard of."""
+
+    def plan(self, model, data, budget):
+        return solvers.Dense().plan(model, data, budget)
+
+
+METHODS = {"laplace": solvers.Laplace, "ep": solvers.ExpectationPropagation}
+
+
+def assert_same_posterior(gp, solver, X, Y, name, tolerance=1e-5):
+    """As on the dense solver."""
+    found, dense, new = gp.replace(solver=solver), gp.replace(solver=solver.replace(solver="dense")), X[:5] + 0.1
+    (value, gradient), (expected, slopes) = (one.log_likelihood_and_gradient(X, Y) for one in (found, dense))
+    assert_close(value, expected, tolerance)
+    assert_close(*(np.concatenate(list(each.values()), axis=None) for each in (gradient, slopes)), 10 * tolerance)
+    post, reference = found.condition(X, Y), dense.condition(X, Y)
+    assert post.converged and post.solver.endswith(name)
+    for ask in (lambda p: p.predict(new), lambda p: p.loo()):
+        assert_close(ask(post).latent_mean, ask(reference).latent_mean, 10 * tolerance)
+        assert_close(ask(post).latent_std, ask(reference).latent_std, 10 * tolerance)
+    assert_close(post.covariance(new), reference.covariance(new), 10 * tolerance)
+    assert_close(post.gradient(new).mean, reference.gradient(new).mean, 10 * tolerance)
+    assert_close(post.sample(new, 4000).std(axis=0), reference.predict(new).latent_std, 0.06)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", ["probit", "poisson", "negative binomial", "multi-label", "mixed"])
+@pytest.mark.parametrize(
+    ("solver", "called"),
+    [(Newcomer(), "on dense"), (solvers.Vecchia(120), "on vecchia"), (solvers.Inducing(120), "on inducing")],
+)
+def test_sites_run_on_any_solver_that_takes_known_variances(method, name, solver, called):
+    gp, X, Y = problem(name, 25)
+    assert_same_posterior(gp, METHODS[method](solver=solver), X, Y, called, 1e-5 if called == "on dense" else 1e-3)
+
+
+def test_outliers_run_on_any_exact_solver():
+    gp, X, y = problem("student")
+    assert_same_posterior(gp, solvers.Laplace(solver=Newcomer()), X, y, "on dense")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_unlinked_outputs_are_solved_apart(method):
+    gp, X, Y = problem("independent labels", 250)
+    assert_same_posterior(gp, METHODS[method](), X, Y, "in 3 groups", 1e-4)
+
+
+@pytest.mark.parametrize(("name", "method"), [*itertools.product(["probit", "mixed"], METHODS), ("student", "laplace")])
+def test_replicates_cost_as_one(name, method):
+    gp, X, Y = problem(name, 300)
+    assert_same_posterior(gp, METHODS[method](), np.round(2 * X) / 2, Y, "with replicates", 1e-4)
+
+
+def test_neighbours_follow_rough_counts(rng):
+    X, kernel = rng.uniform(0, 10, (700, 2)), k.Matern32(0.8, 1.5)
+    y = rng.poisson(np.exp(1 + np.linalg.cholesky(kernel(X) + 1e-8 * np.eye(700)) @ rng.normal(size=700)))
+    near, dense = (
+        GP(k.Matern32(), likelihood="poisson", solver=solver).fit(X[:500], y[:500]) for solver in ("vecchia", "dense")
+    )
+    assert near.converged and near.solver == "laplace on vecchia"
+    assert abs(near.log_likelihood - dense.log_likelihood) < 1
+    assert_close(near.predict(X[500:]).latent_mean, dense.predict(X[500:]).latent_mean, 0.03)

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data
-from fastgp.inference.laplace import CellByCell
-from fastgp.inference.sites import Carried, SitePlan
+from fastgp.inference.dense import Formed
+from fastgp.inference.regression import Algebra, Pair
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
 from fastgp.linalg.arrays import Array
@@ -30,8 +30,10 @@ TYPICAL_ITERATIONS = 60
 CURVATURE_TOLERANCE, STEP_TOLERANCE, SOLVE_TOLERANCE = 1e-2, 1e-3, 1e-9
 
 
-class KroneckerLaplacePlan(SitePlan):
-    name = "kronecker laplace"
+class KroneckerAlgebra(Algebra):
+    """Its `flops` are those of all the sites that Laplace's method tries."""
+
+    name = "kronecker {}"
 
     def __init__(self, model: LatentModel, data: Data, budget: float) -> None:
         if model.is_joint or not model.is_log_concave or not all(term.is_separable for term in model.terms):
@@ -52,19 +54,17 @@ class KroneckerLaplacePlan(SitePlan):
         """(probes, cells), each of length one."""
         return np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, self.data.count)) / np.sqrt(self.data.count)
 
-    def approximate(self, theta: Array, start: Carried, tolerance: float) -> KroneckerLaplace:
-        return KroneckerLaplace(self, theta, start, tolerance)
+    def at(self, theta: Array) -> KroneckerRegression:
+        return KroneckerRegression(self, theta)
 
 
-class KroneckerLaplace(CellByCell):
-    plan: KroneckerLaplacePlan
-
-    def __init__(self, plan: KroneckerLaplacePlan, theta: Array, start: Carried, tolerance: float) -> None:
-        super().__init__(plan, theta)
-        self.K = [term.program.matrix(theta, self.data.X, self.data.X) for term in self.model.terms]
-        self.accuracy = STEP_TOLERANCE
-        self.climb(start, tolerance)
-        self.accuracy = SOLVE_TOLERANCE
+class KroneckerRegression(Formed):
+    def __init__(self, algebra: KroneckerAlgebra, theta: Array) -> None:
+        super().__init__(algebra, theta)
+        self.algebra, self.K = (
+            algebra,
+            [term.program.matrix(theta, self.data.X, self.data.X) for term in self.model.terms],
+        )
 
     def _by_row(self, vectors: Array) -> Array:
         """(cells, r) as (n, m, r)."""
@@ -78,12 +78,8 @@ class KroneckerLaplace(CellByCell):
             total[:, list(term.outputs)] += multiply(K, mixed.reshape(len(K), -1)).reshape(mixed.shape)
         return np.ascontiguousarray(self.cells.gather(total.transpose(1, 0, 2)))
 
-    def times(self, vector: Array) -> Array:
-        return self._product(vector[:, None])[:, 0]
-
-    def place(self, precisions: Array) -> None:
-        self.W = np.maximum(precisions, self.floor)
-        self.root = np.sqrt(self.W)[:, None]
+    def place(self, W: Array, shifts: Array) -> None:
+        self.W, self.shifts, self.root = W, shifts, np.sqrt(W)[:, None]
 
     def _apply(self, vectors: Array) -> Array:
         return vectors + self.root * self._product(self.root * vectors)
@@ -94,16 +90,21 @@ class KroneckerLaplace(CellByCell):
         self.converged = self.converged and solution.converged
         return self.root * solution.vectors
 
-    def relax(self, vector: Array) -> Array:
-        targets = self.root * self._product(vector[:, None])
+    def respond(self, forces: Array, accuracy: float = SOLVE_TOLERANCE) -> Pair:
+        columns = forces.reshape(len(forces), -1)
+        targets = self.root * self._product(columns)
         # The two terms nearly cancel, so the solve must be more accurate than their difference.
-        shrink = min(1.0, np.sqrt(abs(np.dot(vector, targets[:, 0] / self.root[:, 0])) / (np.sum(targets**2) + 1e-300)))
-        return vector - self._iterate(targets, max(self.accuracy * shrink, 1e-12))[:, 0]
+        shrink = min(1.0, np.sqrt(abs(np.vdot(columns, targets / self.root)) / (np.sum(targets**2) + 1e-300)))
+        step = columns - self._iterate(targets, max(accuracy * shrink, 1e-12))
+        return step.reshape(forces.shape), self._product(step).reshape(forces.shape)
+
+    def step_from(self, weights: Array, rise: Array) -> Pair:
+        return self.respond(self.shifts - self.W * rise - weights, STEP_TOLERANCE)
 
     @cached_property
     def _lanczos(self) -> tuple[float, list[Array], Array, Array]:
         """log |A|, the Krylov basis as (probes, cells) for each step, and each probe's Ritz values and vectors."""
-        basis, previous, estimate = [self.plan.probes], self.plan.probes, np.inf
+        basis, previous, estimate = [self.algebra.probes], self.algebra.probes, np.inf
         T, coupling = np.zeros((PROBES, MOST_LANCZOS_STEPS + 1, MOST_LANCZOS_STEPS + 1)), np.zeros((PROBES, 1))
         for k in range(MOST_LANCZOS_STEPS):
             pushed = self._apply(np.ascontiguousarray(basis[k].T)).T - coupling * previous
@@ -136,9 +137,10 @@ class KroneckerLaplace(CellByCell):
         shares = np.sqrt(self.data.count / PROBES) * vectors @ kept
         return np.hstack([multiply(np.array([step[p] for step in basis]).T, shares[p]) for p in range(PROBES)])
 
-    @cached_property
-    def variance(self) -> Array:
-        return np.einsum("nr,nr->n", self._sketch, self._product(self.root * self._sketch)) / self.root[:, 0]
+    def variances(self) -> Pair:
+        """Estimates, which are the derivatives of `log_determinant` in W."""
+        variance = np.einsum("nr,nr->n", self._sketch, self._product(self.root * self._sketch)) / self.root[:, 0]
+        return variance, 1 - self.W * variance
 
     def pullback(self, left: Array, right: Array) -> Array:
         sketch, X, gradient = self.root * self._sketch, self.data.X, np.zeros(len(self.theta))
@@ -162,7 +164,7 @@ class KroneckerLaplace(CellByCell):
     def solve(self, vectors: Array) -> Array:
         """Variances need so many solves that one dense factor is cheaper, if there is room for it."""
         gathered = self.cells.gather(vectors)
-        if self.plan.can_factorise:
+        if self.algebra.can_factorise:
             return self.cells.scatter(self._cholesky.solve(gathered))
         return self.cells.scatter(self._iterate(self.root * gathered, SOLVE_TOLERANCE))
 
@@ -175,7 +177,7 @@ class KroneckerLaplace(CellByCell):
         return (shapes * np.abs(values)) @ shapes.T
 
     def explained_output_covariance(self, X: Array) -> Array:
-        if not self.plan.can_factorise:
+        if not self.algebra.can_factorise:
             return super().explained_output_covariance(X)
         cross = self.model.program.matrix(self.theta, self.cells.points, self.model.all_cells(X))
         whitened = self._cholesky.whiten(cross, overwrite=True).reshape(-1, self.model.m, len(X))

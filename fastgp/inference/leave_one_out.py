@@ -28,9 +28,12 @@ class HeldSites(Evaluation):
         self.batch = batch = self.sparse.whole
         mean, variance = self.sparse.marginals(batch)
         self.sparse.wanted, self.sparse.slopes = sites[0], sites[1] - sites[0] * mean
-        slopes, kept = self.sparse.slopes / batch.counts, np.maximum(1 - sites[0] / batch.counts * variance, 1e-12)
+        observations = batch.observations
+        copies = np.maximum(batch.spread(observations.copies), 1)
+        slopes, kept = self.sparse.slopes / copies, np.maximum(1 - sites[0] / copies * variance, 1e-12)
         self.cavity = np.array([mean - variance / kept * slopes, variance / kept + batch.rest])
-        value, by_mean, self.by_rest = map(batch.spread, batch.observations.tilted(*self.cavity[:, batch.seen]))
+        tilted = observations.tilted(*self.cavity[:, batch.seen])
+        value, by_mean, self.by_rest = (copies * batch.spread(values) for values in tilted)
         self.log_likelihood = float(value.sum())
         self.by_mean, self.by_variance = by_mean / kept, (self.by_rest - by_mean * slopes) / kept**2
 

@@ -6,38 +6,45 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.data.dataset import Data
 from fastgp.inference.acceleration import Sweep, settle
-from fastgp.inference.sites import Carried, DenseSitePlan, DenseSites, as_sites
-from fastgp.likelihoods.model import LatentModel
+from fastgp.inference.sites import Carried, OnCells, as_sites
 from fastgp.linalg.arrays import Array
 
 DAMPING = 0.9
 
 
-class Propagation(DenseSites):
-    def __init__(self, plan: PropagationPlan, theta: Array, start: Carried, tolerance: float) -> None:
-        super().__init__(plan, theta)
+class Propagation(OnCells):
+    """A value of weight above one counts as that many copies, which share its site equally."""
+
+    name = "ep"
+
+    def iterate(self, start: Carried, tolerance: float) -> bool:
         seen = self.data.observed
         first = self._matched(self.level, self.prior_variance)[1] if start.sites is None else start.sites[:, seen]
-        sites, self.converged = settle(self._sweep, first, tolerance, DAMPING)
+        sites, converged = settle(self._sweep, first, tolerance, DAMPING)
         ahead = sites + DAMPING * (self.target - sites)
         self.carried = Carried(sites=np.array([self.cells.scatter(part) for part in ahead]))
+        own = np.sum(self.observations.copies * (self.mass - 0.5 * np.log(self.ratio)))
         fit = np.dot(self.weights, self.cavity[0] - self.level)
-        self.log_likelihood = float(np.sum(self.mass - 0.5 * np.log(self.ratio)) - 0.5 * (self.log_determinant() + fit))
+        self.log_likelihood = float(own - 0.5 * (self.regression.log_determinant() + fit))
+        return converged
 
     def _matched(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        mass, W, slope = self.observations.matched(mean, variance)
-        return mass, as_sites(np.maximum(W, self.floor), slope, mean)
+        (mass, W, slope), copies = self.observations.matched(mean, variance), self.observations.copies
+        return mass, as_sites(np.maximum(copies * W, self.floor), copies * slope, mean)
 
     def _sweep(self, sites: Array) -> Sweep:
-        self.place(sites[0])
-        self.weights = self.cholesky.solve(sites[1] / self.W - self.level, overwrite=True)
-        mean, (variance, self.ratio) = self.level + self.times(self.weights), self.variances(self.precision())
+        W, copies, nothing = np.maximum(sites[0], self.floor), self.observations.copies, np.zeros(len(self.level))
+        self.regression.place(W, sites[1] - W * self.level)
+        (self.weights, rise), (variance, ratio) = (
+            self.regression.step_from(nothing, nothing),
+            self.regression.variances(),
+        )
+        mean, self.ratio = self.level + rise, (copies - 1 + ratio) / copies
         spread = variance / self.ratio
-        self.cavity = mean - spread * self.weights, spread
+        self.cavity = mean - spread * self.weights / copies, spread
         self.mass, self.target = self._matched(*self.cavity)
-        by_precision, by_shift = self.target[0] - self.W, self.target[1] - sites[1]
+        by_precision, by_shift = self.target[0] - W, self.target[1] - sites[1]
         residual = [0.5 * by_precision * variance, (by_shift - by_precision * mean) * np.sqrt(0.5 * variance)]
         return Sweep(self.target, np.concatenate(residual))
 
@@ -45,12 +52,5 @@ class Propagation(DenseSites):
     def likelihood_scores(self) -> Array:
         return self.observations.scores("tilted_scores", self.cavity)
 
-
-class PropagationPlan(DenseSitePlan):
-    name = "ep"
-
-    def __init__(self, model: LatentModel, data: Data) -> None:
-        super().__init__(model, data, sweeps=8)
-
-    def approximate(self, theta: Array, start: Carried, tolerance: float) -> Propagation:
-        return Propagation(self, theta, start, tolerance)
+    def gradient(self) -> Array:
+        return self.fit.gradient() + self.likelihood_scores[0]

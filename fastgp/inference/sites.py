@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from functools import cached_property
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgp.data.dataset import Data
-from fastgp.likelihoods.model import LatentModel, Observations
-from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
-from fastgp.solvers.dense import Cells, DenseFactorisation, DensePlan
-from fastgp.solvers.exact import Exact
-from fastgp.solvers.protocol import Plan
+from fastgp.inference.regression import Algebra
+from fastgp.likelihoods.model import LatentModel
+from fastgp.likelihoods.observations import Observations
+from fastgp.linalg import multiply
+from fastgp.linalg.arrays import Array
+from fastgp.solvers.protocol import Differentiable, Factorisation, Plan, Predictor
 
 # Of the prior's precision. A weaker site changes nothing, and its variance 1/W would swamp the arithmetic.
 WEAKEST_SITE = 1e-8
-MOST_STIFFNESS = 1e6  # about the condition number, up to which an explicit inverse loses no digit that matters
+APPROXIMATE_TOLERANCE = 1e-6  # nats for each value: as the sites move, a solver's choice of neighbours may too
 
 
 def as_sites(W: Array, slope: Array, f: Array) -> Array:
@@ -51,20 +51,8 @@ class SitePlan(Plan):
     def factor(self, theta: Array) -> Approximation:
         return self.evaluate(theta)
 
-    @cached_property
-    def cells(self) -> Cells:
-        return Cells(self.model, self.data)
 
-
-class DenseSitePlan(SitePlan, DensePlan):  # type: ignore[misc]
-    model: LatentModel
-
-    def __init__(self, model: LatentModel, data: Data, sweeps: float) -> None:
-        super().__init__(model, data)
-        self.flops, self.memory = sweeps * self.flops, 3 * self.memory
-
-
-class Approximation(Exact):
+class Approximation(Differentiable):
     """A Gaussian approximation to the posterior. `solve` is by K + W⁻¹."""
 
     model: LatentModel
@@ -78,19 +66,16 @@ class Approximation(Exact):
     def sites(self) -> tuple[Array, Array]:
         """Each training row's W (n, m, m), and the slope of its sites at the posterior mean (n, m)."""
 
-    def gradient(self) -> Array:
-        return super().gradient() + self.likelihood_scores[0]
-
     def curvature(self, directions: Array) -> Array:
         return self.site_curvature(directions) + multiply(directions.T * self.likelihood_scores[1], directions)
 
+    @abstractmethod
     def site_curvature(self, directions: Array) -> Array:
         """The average information of the regression that the sites stand for."""
-        return super().curvature(directions)
 
     def precision_blocks(self) -> Array:
         W = self.sites()[0]
-        return W - W @ self.output_covariance(self.plan.data.X) @ W
+        return W - W @ self.predictor.output_covariance(self.plan.data.X) @ W
 
     def unexplained(self, X: Array) -> Array | float:
         """The part of `output_covariance` that no site can reach."""
@@ -101,84 +86,58 @@ class Approximation(Exact):
         X, (W, slopes), identity = self.plan.data.X, self.sites(), np.eye(self.model.m)
         rest = self.unexplained(X)
         kept = identity if by == "cell" else 1.0
-        reached = (self.output_covariance(X) - rest) * kept
+        reached = (self.predictor.output_covariance(X) - rest) * kept
         covariance: Array = np.linalg.solve(identity - reached @ W, reached)
-        return self.mean(X) - np.einsum("bij,bj->bi", covariance, slopes), covariance + rest * kept
+        return self.predictor.mean(X) - np.einsum("bij,bj->bi", covariance, slopes), covariance + rest * kept
+
+
+class CellPlan(SitePlan):
+    """A method of inference on an algebra, which it is expected to call on `sweeps` times."""
+
+    def __init__(self, method: type[OnCells], sweeps: float, algebra: Algebra, model: LatentModel, data: Data) -> None:
+        super().__init__(model, data)
+        self.method, self.algebra, self.name = method, algebra, algebra.name.format(method.name)
+        self.flops, self.memory = sweeps * algebra.flops, algebra.memory
+
+    def approximate(self, theta: Array, start: Carried, tolerance: float) -> OnCells:
+        least = APPROXIMATE_TOLERANCE * self.data.count if self.algebra.is_approximate else 0.0
+        return self.method(self, theta, start, max(tolerance, least))
 
 
 class OnCells(Approximation):
     """An approximation with a site at each observed cell. Its vectors hold those cells, in stacked order."""
 
-    plan: SitePlan
-    W: Array
+    name: str
+    plan: CellPlan
     weights: Array  # K⁻¹ (posterior mean − prior mean)
 
-    def __init__(self, plan: SitePlan, theta: Array) -> None:
-        Exact.__init__(self, plan, theta)
-        self.cells, self.observations = plan.cells, Observations(plan.model, theta, plan.data.Y)
+    def __init__(self, plan: CellPlan, theta: Array, start: Carried, tolerance: float) -> None:
+        super().__init__(plan, theta)
+        self.cells, self.observations = plan.algebra.cells, Observations(plan.model, theta, plan.data)
         self.level = self.cells.gather(self.model.prior_mean(theta, self.data.X).T)
-
-    @cached_property
-    def prior_variance(self) -> Array:
-        return self.cells.gather(self.model.prior_variance(self.theta, self.data.X).T)
-
-    @cached_property
-    def floor(self) -> Array:
-        return WEAKEST_SITE / np.maximum(self.prior_variance, 1e-200)
-
-    @cached_property
-    def alpha(self) -> Array:  # type: ignore[override]
-        return self.cells.scatter(self.weights)
+        self.prior_variance = self.cells.gather(self.model.prior_variance(theta, self.data.X).T)
+        self.floor, self.regression = WEAKEST_SITE / np.maximum(self.prior_variance, 1e-200), plan.algebra.at(theta)
+        converged = self.iterate(start, tolerance)
+        self.fit, self.alpha = self.regression.settled(self.weights), self.cells.scatter(self.weights)
+        self.jitter, self.converged = self.fit.jitter, converged and self.fit.converged
 
     @abstractmethod
-    def times(self, vector: Array) -> Array:
-        """K · vector."""
+    def iterate(self, start: Carried, tolerance: float) -> bool:
+        """Set `weights`, `log_likelihood` and `carried`, leave the sites in place, and say whether they settled."""
 
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        """Under one ICM an output's explained variance is kᵀQk, and for many points it pays to find Q of order n."""
-        n, is_icm = self.data.n, self.model.is_separable and not self.model.is_uncorrelated
-        if not is_icm or len(X) < 3 * n or n * np.max(self.W * self.prior_variance) > MOST_STIFFNESS:
-            return super().moments(X)
-        term, variance = self.model.terms[0], self.model.prior_variance(self.theta, X)
-        for j, shares in enumerate(term.B(self.theta)):
-            Q = np.einsum("i,iab->ab", shares, self.solve(shares[:, None, None] * np.eye(n)))
-            for block in blocks(len(X), 2 * n):
-                cross = term.program.matrix(self.theta, X[block], self.data.X)
-                variance[block, j] -= np.einsum("bn,bn->b", multiply(cross, Q), cross)
-        return self.mean(X), np.maximum(variance, 0)
+    @property
+    def predictor(self) -> Predictor:
+        return self.fit.predictor
+
+    def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
+        return self.fit.by_part(compute, axis)
+
+    def solve(self, vectors: Array) -> Array:
+        forces = np.einsum("bij,jbr->ibr", self.sites()[0], vectors)
+        return self.cells.scatter(self.regression.respond(self.cells.gather(forces))[0])
+
+    def site_curvature(self, directions: Array) -> Array:
+        return self.fit.curvature(directions)
 
     def sites(self) -> tuple[Array, Array]:
-        W = np.zeros((self.data.n, self.model.m, self.model.m))
-        return add_to_diagonals(W, self.cells.scatter(self.W).T), self.alpha.T
-
-
-class DenseSites(OnCells, DenseFactorisation):
-    """Dense regression with noise variances 1/W."""
-
-    plan: DenseSitePlan
-
-    def __init__(self, plan: DenseSitePlan, theta: Array) -> None:
-        super().__init__(plan, theta)
-        self.K = self.model.program.matrix(theta, self.cells.points, self.cells.points)
-        self.prior_variance = self.K.diagonal()
-
-    def times(self, vector: Array) -> Array:
-        return multiply(self.K, vector[:, None])[:, 0]
-
-    def place(self, precisions: Array) -> None:
-        """Factorise for these sites."""
-        self.W = np.maximum(precisions, self.floor)
-        self.__dict__.pop("cholesky", None)  # so that its memory is free for the next
-        matrix = Symmetric.of(self.K)
-        matrix.diagonal[:] += 1 / self.W
-        self.cholesky = Cholesky(matrix)
-        self.jitter = self.cholesky.jitter and self.cholesky.jitter * float(self.K.max() / matrix.diagonal.max())
-
-    def log_determinant(self) -> float:
-        """Of I + KW."""
-        return self.cholesky.log_determinant + float(np.log(self.W).sum())
-
-    def variances(self, precision: Symmetric) -> tuple[Array, Array]:
-        """Each cell's posterior variance, and that over its variance without its own site."""
-        ratio = precision.diagonal / self.W
-        return np.maximum(1 - ratio, 1e-16) / self.W, ratio
+        return self.cells.scatter(self.regression.W).T[:, :, None] * np.eye(self.model.m), self.alpha.T

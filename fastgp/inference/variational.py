@@ -17,10 +17,12 @@ from fastgp.data.dataset import Data, distinct_rows
 from fastgp.inference.acceleration import MEMORY, Sweep, settle
 from fastgp.inference.sites import Approximation, Carried, SitePlan, as_sites
 from fastgp.inference.whitened import Belief, Whitened, families
-from fastgp.likelihoods.model import LatentModel, Observations
+from fastgp.likelihoods.model import LatentModel
+from fastgp.likelihoods.observations import Observations
 from fastgp.linalg import NotPositiveDefinite, multiply
 from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, evenly_spaced
 from fastgp.linalg.products import paired_products
+from fastgp.solvers.exact import Exact
 from fastgp.solvers.inducing.selection import pivots
 from fastgp.solvers.protocol import Factorisation
 
@@ -37,7 +39,7 @@ def _prior_moments(model: LatentModel, theta: Array, data: Data) -> tuple[Array,
 
 
 class VariationalPlan(SitePlan):
-    """`points` is the inducing points, or the most to choose. Each row counts `data.repeats` times."""
+    """`points` is the inducing points, or the most to choose."""
 
     name = "variational"
 
@@ -72,7 +74,7 @@ class VariationalPlan(SitePlan):
         """All outputs share the points, and the more precise their sites, the less of the prior may be left out."""
         model, sample = self.model, self.data.rows(evenly_spaced(self.data.n, self.batch))
         level, variance = _prior_moments(model, theta, sample)
-        W = Observations(model, theta, sample.Y).first_site(level, np.ones(sample.count))[0]
+        W = Observations(model, theta, sample).first_site(level, np.ones(sample.count))[0]
         strength, inputs = (
             max(1.0, float(np.dot(W, variance)) * model.m / max(1, sample.count)),
             model.alone(model.terms),
@@ -93,9 +95,8 @@ class Batch:
         data, self.model, self.rows = owner.plan.data, owner.model, rows
         self.X = np.ascontiguousarray(data.X[rows])
         self.level = self.model.prior_mean(owner.theta, self.X).T
-        self.observations = Observations(owner.model, owner.theta, data.Y[rows])
+        self.observations = Observations(owner.model, owner.theta, data.rows(rows))
         self.seen = self.observations.seen
-        self.counts = np.broadcast_to(1.0 if data.repeats is None else data.repeats[rows], self.seen.shape)
         self.features, self.rest = [], np.empty(self.seen.shape)
         for part in owner.parts:
             A, rest = part.features(self.X)
@@ -103,23 +104,24 @@ class Batch:
             self.rest[part.family.outputs] = part.family.by_output(np.tile(rest, part.family.members))
 
     def spread(self, values: Array) -> Array:
-        """Values of the observed cells as (m, rows), each times its row's count."""
+        """Values of the observed cells as (m, rows)."""
         stacked = np.zeros(self.seen.shape)
         stacked[self.seen] = values
-        return stacked * self.counts
+        return stacked
 
 
-class Sparse(Approximation):
+class Sparse(Approximation, Exact):
     """Its `data` are the inducing points, since it predicts as a regression on them would.
 
     The state is the sites: their precisions W, and W times their means, as (2, m, n).
     """
 
     plan: VariationalPlan
+    model: LatentModel
 
     def __init__(self, plan: VariationalPlan, theta: Array, Z: Array) -> None:
         super().__init__(plan, theta)
-        self.data = replace(plan.data, X=Z, Y=np.zeros((len(Z), self.model.m)), repeats=None)
+        self.data = replace(plan.data, X=Z, Y=np.zeros((len(Z), self.model.m)), per_value={}, repeats=None)
         self.parts = [Whitened(family, theta, Z) for family in plan.families]
         self.kept = [Batch(self, rows) for rows in plan.batches] if plan.keeps_features else None
 
@@ -155,9 +157,9 @@ class Sparse(Approximation):
 
     def _first_sites(self) -> Array:
         data = self.plan.data
-        sites, observations = np.zeros((2, *data.observed.shape)), Observations(self.model, self.theta, data.Y)
+        sites, observations = np.zeros((2, *data.observed.shape)), Observations(self.model, self.theta, data)
         sites[:, data.observed] = as_sites(*observations.first_site(*_prior_moments(self.model, self.theta, data)))
-        return sites if data.repeats is None else sites * data.repeats
+        return sites
 
     def _stochastic_sweep(self) -> Array:
         """Minibatch steps from the prior. Each batch is met with the q of all those before it."""
@@ -248,9 +250,8 @@ class Sparse(Approximation):
     def scores(self, method: str, moments: Array) -> Array:
         data, found = self.plan.data, np.zeros((2, len(self.theta)))
         for rows in self.plan.batches if any(part.slots for part in self.model.likelihoods) else ():
-            observations = Observations(self.model, self.theta, data.Y[rows])
-            counts = 1.0 if data.repeats is None else np.tile(data.repeats[rows], (data.m, 1))[observations.seen]
-            found += observations.scores(method, list(moments[:, :, rows][:, observations.seen]), counts)
+            observations = Observations(self.model, self.theta, data.rows(rows))
+            found += observations.scores(method, list(moments[:, :, rows][:, observations.seen]))
         return found
 
     @cached_property

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.quadrature import LEAST_VARIANCE, averaged, focused, hermite, log_softmax, special
-from fastgp.linalg.arrays import Array, Mask
+from fastgp.linalg.arrays import Array, Indices, Mask
 from fastgp.lowering.program import Scope
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import Component
@@ -196,6 +196,10 @@ class Likelihood(Component):
             is_real = self.__dataclass_fields__[name].metadata["domain"] == "real"
             guesses[name] = Guess(start, 1.0, "real", width=10.0) if is_real else scales.ratio(start, np.inf)
         return guesses
+
+    def split(self, beside: dict[str, Array]) -> list[tuple[Likelihood, Indices]]:
+        """The likelihoods of values that have these per-value data, each with the positions of its values."""
+        return [(self, np.arange(len(next(iter(beside.values())))))]
 
     def per_output(self, m: int) -> list[Likelihood]:
         return [self] * m

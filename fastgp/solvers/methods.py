@@ -10,6 +10,7 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg.arrays import as_points, read_only, require_count
+from fastgp.solvers.choice import check_solver
 from fastgp.solvers.protocol import Solver
 
 
@@ -25,18 +26,39 @@ class Inference(Solver):
         return data.n
 
 
+def _check_regression(solver: Any) -> None:
+    if isinstance(solver, Inference):
+        raise ValueError(f"solver is {solver!r}; expected a regression solver, such as 'exact' or 'vecchia'")
+    check_solver(solver)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Laplace(Inference):
-    """The Gaussian at the posterior's mode. With `kronecker`, by Kronecker products inside conjugate gradients."""
+    """The Gaussian at the posterior's mode.
+
+    kronecker  whether to work by Kronecker products inside conjugate gradients.
+    solver     otherwise, the regression solver that takes the sites: any that takes `y_var`, or its name.
+    """
 
     kronecker: bool = False
+    solver: str | Solver = "exact"
 
     centres_on_mode: ClassVar[bool] = True
+
+    def check(self) -> None:
+        _check_regression(self.solver)
+        if self.kronecker and self.solver != "exact":
+            raise ValueError(f"Laplace has both kronecker=True and solver={self.solver!r}; give one")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ExpectationPropagation(Inference):
-    """The Gaussian whose marginals match the posterior's, cell by cell."""
+    """The Gaussian whose marginals match the posterior's, cell by cell. `solver` is as for `Laplace`."""
+
+    solver: str | Solver = "exact"
+
+    def check(self) -> None:
+        _check_regression(self.solver)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,12 +79,12 @@ class Variational(Inference):
 
     def check(self) -> None:
         if np.ndim(self.points):
-            self.__dict__["points"] = read_only(as_points("points", self.points).copy())
+            self._settle(points=read_only(as_points("points", self.points).copy()))
             if not len(self.points):
                 raise ValueError("points is empty; expected a count, or at least one inducing point")
         for name in ("batch", "rows") if self.points is None or np.ndim(self.points) else ("batch", "rows", "points"):
             require_count(name, getattr(self, name))
-            self.__dict__[name] = int(getattr(self, name))
+            self._settle(**{name: int(getattr(self, name))})
 
     def learning_rows(self, model: LatentModel, data: Data) -> int:
         return self.rows if model.is_uncorrelated else max(1, self.rows // data.m)
