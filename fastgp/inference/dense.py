@@ -35,13 +35,10 @@ class Formed(Regression, Exact):
         self.weights, self.alpha = weights, self.cells.scatter(weights)
         return self
 
-    def covariance_gradient(self, pull: Array | float = 0.0) -> Array:
-        other = 0.25 * self.weights + 0.5 * pull
-        return self.pullback(np.column_stack([self.weights, other]), np.column_stack([other, self.weights]))
-
     def pulled_gradient(self, pull: Pair) -> Array:
-        by_mean = self.model.mean_pullback(self.data.X, self.cells.scatter(self.weights + pull[0]))
-        return self.covariance_gradient(pull[0]) + by_mean
+        other = 0.25 * self.weights + 0.5 * pull[0]
+        by_kernel = self.pullback(np.column_stack([self.weights, other]), np.column_stack([other, self.weights]))
+        return by_kernel + self.model.mean_pullback(self.data.X, self.cells.scatter(self.weights + pull[0]))
 
     def site_precisions(self) -> Array:
         """Each row's block of W, (n, m, m)."""
@@ -68,20 +65,28 @@ class Formed(Regression, Exact):
         return float(np.max(self.cells.scatter(self.W).T * self.model.prior_variance(self.theta, self.data.X)))
 
 
-class DenseAlgebra(Algebra):
+class Structured(Formed):
+    """One that has only its `pullback` to differentiate with."""
+
+    def covariance_gradient(self) -> Array:
+        return self.pullback(*[np.column_stack([self.weights / 2] * 2)] * 2)
+
+
+class DenseAlgebra(Algebra, DensePlan):
     def __init__(self, model: Model, data: Data) -> None:
         super().__init__(model, data)
-        self.dense = DensePlan(model, data)
-        self.flops, self.memory = self.dense.flops, 3 * self.dense.memory
+        self.memory *= 3
 
     def at(self, theta: Array) -> DenseRegression:
         return DenseRegression(self, theta)
 
 
 class DenseRegression(Formed, DenseFactorisation):
+    expects_curvature = True
+
     def __init__(self, algebra: DenseAlgebra, theta: Array) -> None:
         super().__init__(algebra, theta)
-        self.dense, self.K = algebra.dense, self.model.program.matrix(theta, self.cells.points, self.cells.points)
+        self.K = self.model.program.matrix(theta, self.cells.points, self.cells.points)
 
     def place(self, W: Array, shifts: Array) -> None:
         self.W, self.shifts = W, shifts
@@ -105,4 +110,4 @@ class DenseRegression(Formed, DenseFactorisation):
     def pullback(self, left: Array, right: Array) -> Array:
         weights = self.precision()
         weights.add_product(left, right.T, -2.0)
-        return -0.5 * self.dense.pullback(self.theta, weights)
+        return -0.5 * self.plan.pullback(self.theta, weights)

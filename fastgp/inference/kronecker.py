@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data
-from fastgp.inference.dense import Formed
+from fastgp.inference.dense import Structured
 from fastgp.inference.regression import Algebra, Pair
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
@@ -58,7 +58,7 @@ class KroneckerAlgebra(Algebra):
         return KroneckerRegression(self, theta)
 
 
-class KroneckerRegression(Formed):
+class KroneckerRegression(Structured):
     def __init__(self, algebra: KroneckerAlgebra, theta: Array) -> None:
         super().__init__(algebra, theta)
         self.algebra, self.K = (

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.data.dataset import Data
-from fastgp.inference.dense import Formed
+from fastgp.inference.dense import Structured
 from fastgp.inference.laplace import AtMode
 from fastgp.inference.regression import Algebra, Pair
 from fastgp.likelihoods.model import LatentModel
@@ -64,7 +64,7 @@ def _weighed(p: Array, vector: Array) -> Array:
     return (weighted - p * (weighted.sum(axis=0) / p.sum(axis=0))).ravel()
 
 
-class SoftmaxRegression(Formed):
+class SoftmaxRegression(Structured):
     """Its W holds p."""
 
     def __init__(self, algebra: SoftmaxAlgebra, theta: Array) -> None:
