@@ -124,3 +124,21 @@ def test_inducing_points_run_it_and_neighbours_refuse_it(data):
     assert_close(gp.replace(solver="inducing").condition(*data).mean(data[0]), gp.condition(*data).mean(data[0]), 1e-4)
     with pytest.raises(ValueError, match="vecchia solver cannot run Cauchy"):
         gp.replace(solver="vecchia").condition(*data)
+
+
+class Quadratic(Custom):
+    def matrix(self, X, Z):
+        return (1 + X @ Z.T) ** 2
+
+
+def test_the_slope_of_the_std_allows_for_a_variance_that_changes(rng):
+    X, new = rng.normal(size=(4, 2)), rng.normal(size=(3, 2))
+    post = GP(Quadratic(), 0.1).condition(X, rng.normal(size=4))
+    above, below = (post.predict(new + [step, 0]).latent_std for step in (1e-5, -1e-5))
+    assert_close(post.gradient(new).latent_std[:, 0], (above - below) / 2e-5, 1e-6)
+
+
+def test_draws_have_the_predicted_std(rng):
+    X, new = rng.normal(size=(30, 2)), rng.normal(size=(5, 2))
+    post = GP(Cauchy(), 0.1).condition(X, rng.normal(size=30))
+    assert post.sample(new, 4000, seed=0).std(axis=0) == pytest.approx(post.predict(new).latent_std, rel=0.05)

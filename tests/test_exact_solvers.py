@@ -4,6 +4,9 @@ from contract import ExactSolverContract
 from problems import INPUT_KERNELS, MULTI_OUTPUT, SEPARABLE, multi_output, on_a_grid, single_output
 
 from fastgp import solvers
+from fastgp.linalg import Symmetric
+from fastgp.solvers.dense import DensePlan
+from fastgp.solvers.exact import Exact
 from fastgp.solvers.groups import GroupsPlan
 from fastgp.solvers.replicates import plan_replicates
 
@@ -77,3 +80,41 @@ class TestGroups(ExactSolverContract):
     @pytest.fixture(params=["independent", "independent shared", "groups"])
     def case(self, request):
         return multi_output(request.param, Grouping(), m=4, missing=0.2, known_noise=True)
+
+
+class Inverted(Exact):
+    """The least that a new solver must write."""
+
+    def __init__(self, plan, theta):
+        super().__init__(plan, theta)
+        C, residuals = plan.matrix(theta).full(), self.model.residuals(theta, self.data)
+        self.precision = np.linalg.inv(C)
+        self.alpha = self.solve(residuals[:, :, None])[:, :, 0]
+        self.log_likelihood = -0.5 * (np.sum(residuals * self.alpha) + np.linalg.slogdet(2 * np.pi * C)[1])
+
+    def solve(self, vectors):
+        return self.plan.cells.scatter(self.precision @ self.plan.cells.gather(vectors))
+
+    def precision_blocks(self):
+        m, n = self.alpha.shape
+        return np.einsum("ibjb->bij", self.solve(np.eye(m * n).reshape(m, n, -1)).reshape(m, n, m, n))
+
+    def covariance_gradient(self):
+        alpha = self.plan.cells.gather(self.alpha)
+        return self.plan.pullback(self.theta, Symmetric.of(np.outer(alpha, alpha) - self.precision, 0.5))
+
+
+class InvertingPlan(DensePlan):
+    def factor(self, theta):
+        return Inverted(self, theta)
+
+
+class Inverting(solvers.Solver):
+    def plan(self, model, data, budget):
+        return InvertingPlan(model, data)
+
+
+class TestWhatFollowsFromASolve(ExactSolverContract):
+    @pytest.fixture(params=["full noise", "lmc", "convolved"])
+    def case(self, request):
+        return multi_output(request.param, Inverting(), missing=0.2, known_noise=True)

@@ -81,6 +81,7 @@ class Problem(NamedTuple):
     data: tuple[Any, Any, Any]
     new: Any
     scales: Any  # of the outputs
+    is_grid: bool  # whether it was drawn as one, under a product over the columns
 
 
 def random_problem(seed):
@@ -109,7 +110,23 @@ def random_problem(seed):
     Y[1:][rng.random((len(X) - 1, m)) < rng.choice([0, 0, 0.05, 0.6])] = np.nan
     y_var = rng.uniform(0, 0.3, Y.shape) * scales**2 if rng.random() < 0.15 else None
     new = np.vstack([X[:1], rng.normal(size=(NEW_ROWS - 1, d))])
-    return Problem(GP(kernel, noise, mean), ((X + origin) * units, Y, y_var), (new + origin) * units, scales)
+    return Problem(GP(kernel, noise, mean), ((X + origin) * units, Y, y_var), (new + origin) * units, scales, is_grid)
+
+
+def is_kronecker(problem):
+    """One term B ⊗ K over all outputs, and one known noise for each. Read from the problem, not asked of a solver."""
+    kernel, (_, Y, y_var) = problem.gp.kernel, problem.data
+    kernels = kernel.kernels if isinstance(kernel, k.Sum) else [kernel]
+    is_one_term = Y.shape[1] == 1 or len(kernels) == 1 and isinstance(kernels[0], k.ICM | k.LatentOutputs)
+    return is_one_term and (y_var is None or (~np.isnan(Y)).sum(axis=0).max() == 1)
+
+
+def may_refuse(solver, problem):
+    if solver != "grid":
+        return isinstance(solver, solvers.Kronecker) and not is_kronecker(problem)
+    X, has_constant_axis = problem.data[0], repr(problem.gp.kernel).count("columns=") < problem.data[0].shape[1]
+    is_too_narrow = max(len(np.unique(column)) for column in X.T) > len(X) / 2
+    return not (is_kronecker(problem) and problem.is_grid) or has_constant_axis or is_too_narrow
 
 
 class Answers:
@@ -150,7 +167,7 @@ class Answers:
 
     def check_input_gradients(self, post, tolerance):
         """Against the dense solver's, which other tests hold to differences. The first new row may be on a cusp."""
-        gp, data, new, _ = self.problem
+        gp, data, new, *_ = self.problem
         found, expected = (each.gradient(new[1:]) for each in (post, gp.replace(solver="dense").condition(*data)))
         unit = self.unit[:, None] / np.ptp(new, axis=0)
         assert_close(found.mean / unit, expected.mean / unit, 10 * tolerance)
@@ -158,7 +175,7 @@ class Answers:
         assert_close(found.latent_std * std / unit, expected.latent_std * std / unit, 10 * tolerance)
 
     def check_given(self, post, tolerance):
-        gp, (X, Y, y_var), new, scales = self.problem
+        gp, (X, Y, y_var), new, scales, _ = self.problem
         given = np.where(np.arange(NEW_ROWS * len(scales)).reshape(NEW_ROWS, -1) % 3, np.nan, scales)
         known = None if y_var is None else np.vstack([y_var, np.zeros(given.shape)])
         joint = naive.condition(gp, np.vstack([X, new]), np.vstack([Y, given]), known)
@@ -190,7 +207,7 @@ def test_every_solver_agrees_with_naive(seed):
         try:
             post = gp.condition(*problem.data)
         except Unsuitable:
-            assert solver == "grid" or isinstance(solver, solvers.Kronecker)
+            assert may_refuse(solver, problem)
             continue
         answers.check_likelihood(gp, tolerance)
         answers.check_predictions(post, tolerance)
@@ -199,19 +216,23 @@ def test_every_solver_agrees_with_naive(seed):
         answers.check_given(post, tolerance)
 
 
+@pytest.mark.parametrize("solver", ["grid", solvers.Kronecker()])
+def test_enough_seeds_allow_no_refusal(solver):
+    assert sum(not may_refuse(solver, random_problem(seed)) for seed in range(70)) >= 5
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_conjugate_gradients_give_the_exact_mean(seed):
-    gp, data, new, _ = random_problem(seed)
-    if (
-        data[2] is None
-        and len(gp.lower(fastgp.data.dataset.prepare(*data[:2]))[0].terms) == 1
-        and "Convolved" not in repr(gp)
-    ):
-        reference, post = naive.condition(gp, *data), gp.replace(solver="conjugate_gradients").condition(*data)
-        mean, std, _ = reference.predict(new)
-        assert post.converged
-        assert_close(post.mean(new) / std, mean / std, 1e-7)
-        np.testing.assert_allclose(post.predict(new).std, std, rtol=0.3)
+def test_conjugate_gradients_give_the_exact_mean_or_a_due_refusal(seed):
+    gp, data, new, *_ = problem = random_problem(seed)
+    iterative = gp.replace(solver=solvers.ConjugateGradients(probes=512))
+    if not is_kronecker(problem):
+        with pytest.raises(Unsuitable, match="single ICM term|same noise in every row"):
+            iterative.condition(*data)
+        return
+    post, (mean, std, _) = iterative.condition(*data), naive.condition(gp, *data).predict(new)
+    assert post.converged
+    assert_close(post.mean(new) / std, mean / std, 1e-7)
+    np.testing.assert_allclose(post.predict(new).std, std, rtol=0.1)  # three standard errors, if all is from probes
 
 
 @pytest.mark.parametrize("seed", SEEDS)

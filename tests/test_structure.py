@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from contract import assert_close, covariance_matrix, with_gaps
 from problems import SEPARABLE, multi_output, on_a_grid
+from scipy.linalg import hadamard
 
 import fastgp
 from fastgp import GP, naive, solvers
@@ -63,10 +64,31 @@ def test_conjugate_gradients_agree_with_the_dense_answer(name, rng):
     assert posterior.converged and not posterior.exact and "conjugate gradients" in str(posterior)
     assert_close(posterior.mean(new), mean, 1e-8)
     np.testing.assert_allclose(posterior.predict(new).std, std, rtol=0.03)
-    value, gradient = case.gp.log_likelihood_and_gradient(*case.data)
+    value = case.gp.log_likelihood_and_gradient(*case.data)[0]
     assert value == pytest.approx(reference.log_likelihood, abs=1.0) and value == case.gp.log_likelihood(*case.data)
+
+
+@pytest.mark.parametrize("name", [*SEPARABLE, "holes"])
+def test_conjugate_gradients_are_exact_with_a_complete_set_of_probes(name, rng, monkeypatch):
+    """Signs whose outer products average to the identity, as random ones do only in the limit."""
+    solver = solvers.ConjugateGradients(probes=256)
+    case = on_a_grid(name, solver) if name == "holes" else multi_output(name, solver, missing=0.3)
+    batches = np.split(hadamard(256, float), 256 // gaps.FITTING_PROBES, axis=1)
+    monkeypatch.setattr(gaps.Iterative, "_signs", lambda _, shape, i: batches[i][: np.prod(shape)].reshape(*shape, -1))
+    monkeypatch.setattr(gaps, "PROBE_TOLERANCE", 1e-11)
+    reference, new = naive.condition(case.gp, *case.data), rng.normal(size=(5, 3))
+    gradient = case.gp.log_likelihood_and_gradient(*case.data)[1]
     for path, expected in reference.gradient().items():
-        assert_close(gradient[path], expected, 0.3)
+        assert_close(gradient[path], expected, 1e-7)
+    assert_close(case.gp.condition(*case.data).predict(new).std, reference.predict(new)[1], 1e-7)
+
+
+def test_the_gradient_from_random_probes_is_unbiased():
+    case = multi_output("full noise", "dense", missing=0.3)
+    each = [case.gp.replace(solver=solvers.ConjugateGradients(32, seed)) for seed in range(40)]
+    found = np.array([flattened(*gp.log_likelihood_and_gradient(*case.data)) for gp in each])
+    error = found.mean(axis=0) - flattened(*naive.log_likelihood_and_gradient(case.gp, *case.data))
+    assert np.all(np.abs(error) < 4 * found.std(axis=0) / np.sqrt(len(found)) + 1e-7)
 
 
 def test_a_fit_by_conjugate_gradients_matches_the_exact_one(rng):

@@ -68,7 +68,7 @@ def band_inverses(factors: Sequence[Array], weights: Array, band: Array, upper: 
     """upper = Σ wⱼCⱼ⁻¹ from the band factors of the Cⱼ, and traces = [tr(band · Cⱼ⁻¹), tr Cⱼ⁻¹]."""
 
 class Program:
-    """A sum of products of `fastgp.lowering.program.Factor`s. No operation stores more than it returns.
+    """A sum of products of `fastgp.lowering.factors.Factor`s. No operation stores more than it returns.
 
     `theta` is the model's whole parameter vector; gradients are in `theta[slots]`. Points are rows.
     With `upper`, Z is X and only the upper triangle of the matrix is read or written.

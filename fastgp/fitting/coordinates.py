@@ -12,8 +12,9 @@ from fastgp.data.dataset import Data
 from fastgp.kernels.outputs import LowRank
 from fastgp.linalg import Cholesky, Symmetric, eigh, multiply
 from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
-from fastgp.lowering.program import Layout, span
+from fastgp.lowering.program import Layout
 from fastgp.lowering.scales import Guess, Guesses
 from fastgp.parameters import Fixed, Parameter
 

@@ -19,7 +19,7 @@ from fastgp.linalg import Cholesky, Symmetric, along, multiply
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.conjugate import conjugate_gradients
 from fastgp.linalg.products import paired_products
-from fastgp.lowering.program import span
+from fastgp.lowering.factors import span
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.protocol import Unsuitable
 

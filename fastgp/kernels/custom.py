@@ -11,8 +11,10 @@ import numpy as np
 from fastgp.kernels.base import Kernel, as_positions, resolve_positions
 from fastgp.linalg import NotPositiveDefinite
 from fastgp.linalg.arrays import Array, as_floats
+from fastgp.lowering import factors
+from fastgp.lowering.factors import span
 from fastgp.lowering.interpreted import STEP
-from fastgp.lowering.program import Factor, Products, Scope, span
+from fastgp.lowering.program import Products, Scope
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import Domain, parameter
 
@@ -73,7 +75,7 @@ class Custom(Kernel):
     def products(self, scope: Scope) -> Products:
         own, columns = self.own_parameters(), resolve_positions("columns", self.columns, scope.d)
         formula = _Lowered(self, columns, {name: scope.slots(name, np.shape(own[name])) for name in self.domains()})
-        return [(Factor("python", columns, formula=formula), Factor("constant", variance=scope.slots("variance")))]
+        return [(factors.Python(columns, formula=formula), factors.Constant(variance=scope.slots("variance")))]
 
     def guess(self, scales: Scales) -> Guesses:
         guesses, own = {"variance": scales.variance()}, self.own_parameters()

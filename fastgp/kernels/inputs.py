@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastgp.kernels.base import Kernel, as_positions, resolve_positions
-from fastgp.lowering.program import NO_SLOTS, Factor, Products, Scope
+from fastgp.lowering import factors
+from fastgp.lowering.factors import Factor
+from fastgp.lowering.program import Products, Scope
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import parameter
 
@@ -40,7 +42,7 @@ class Scaled(Kernel):
     columns: Any = None
     ard: bool = True
 
-    kind: ClassVar[str] = "euclidean"
+    lowers_to: ClassVar[type[Factor]] = factors.Euclidean
     profile: ClassVar[str] = "squared_exponential"
 
     def check(self) -> None:
@@ -51,7 +53,7 @@ class Scaled(Kernel):
     def products(self, scope: Scope) -> Products:
         columns = resolve_positions("columns", self.columns, scope.d)
         lengthscale = scope.per_column("lengthscale", len(columns))
-        factor = Factor(self.kind, columns, self.profile, scope.slots("variance"), lengthscale, NO_SLOTS)
+        factor = self.lowers_to(columns, self.profile, scope.slots("variance"), lengthscale)
         return [(self._completed(factor, scope),)]
 
     def _completed(self, factor: Factor, scope: Scope) -> Factor:
@@ -98,7 +100,7 @@ class RationalQuadratic(Scaled):
     profile = "rational_quadratic"
 
     def _completed(self, factor: Factor, scope: Scope) -> Factor:
-        return factor._replace(extra=scope.slots("alpha"))
+        return replace(factor, extra=scope.slots("alpha"))
 
     def _shape_guesses(self, scales: Scales, columns: Sequence[int], shared: bool) -> Guesses:
         return {"lengthscale": scales.lengths(columns, shared), "alpha": scales.ratio()}
@@ -135,8 +137,8 @@ class PoweredExponential(Scaled):
 
     def _completed(self, factor: Factor, scope: Scope) -> Factor:
         self._check_power(len(factor.columns))
-        kind = "euclidean" if self.p == 2 else "power_norm"
-        return factor._replace(kind=kind, extra=scope.slots("power"), order=self.p)
+        norm = factors.Euclidean if self.p == 2 else factors.PowerNorm
+        return norm(factor.columns, self.profile, factor.variance, factor.lengthscale, scope.slots("power"), self.p)
 
     def _shape_guesses(self, scales: Scales, columns: Sequence[int], shared: bool) -> Guesses:
         most = self._most_power(len(columns))
@@ -153,10 +155,10 @@ class Periodic(Scaled):
 
     period: Any = parameter("positive")
 
-    kind = "periodic"
+    lowers_to = factors.Periodic
 
     def _completed(self, factor: Factor, scope: Scope) -> Factor:
-        return factor._replace(extra=scope.per_column("period", len(factor.columns)))
+        return replace(factor, extra=scope.per_column("period", len(factor.columns)))
 
     def _shape_guesses(self, scales: Scales, columns: Sequence[int], shared: bool) -> Guesses:
         return {"lengthscale": _unitless(scales, columns, shared), "period": scales.periods(columns, self.period)}
@@ -165,7 +167,7 @@ class Periodic(Scaled):
 class Categorical(Scaled):
     """variance · exp(−½ Σ [x ≠ z]/ℓ²), for columns of category codes. A short ℓ makes categories unrelated."""
 
-    kind = "hamming"
+    lowers_to = factors.Hamming
 
     def _shape_guesses(self, scales: Scales, columns: Sequence[int], shared: bool) -> Guesses:
         return {"lengthscale": _unitless(scales, columns, shared)}
@@ -174,7 +176,7 @@ class Categorical(Scaled):
 class Linear(Scaled):
     """variance · Σ x z/ℓ². The variance and the length scales share one scale, so `fit` holds the variance."""
 
-    kind = "dot"
+    lowers_to = factors.Dot
     profile = "identity"
 
     def guess(self, scales: Scales) -> Guesses:
@@ -194,7 +196,7 @@ class Constant(Kernel):
     variance: Any = parameter("variance", unset=1.0)
 
     def products(self, scope: Scope) -> Products:
-        return [(Factor("constant", variance=scope.slots("variance")),)]
+        return [(factors.Constant(variance=scope.slots("variance")),)]
 
     def guess(self, scales: Scales) -> Guesses:
         return {"variance": scales.variance()}

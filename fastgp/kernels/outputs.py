@@ -12,7 +12,9 @@ from fastgp.kernels.base import Combination, Kernel, as_positions, require_input
 from fastgp.kernels.inputs import Matern52
 from fastgp.linalg import along, sqdist
 from fastgp.linalg.arrays import Array, require_count
-from fastgp.lowering.program import Factor, Known, Scope, Term, span
+from fastgp.lowering import factors
+from fastgp.lowering.factors import span
+from fastgp.lowering.program import Known, Scope, Term
 from fastgp.lowering.scales import Guess, Guesses, Scales, nested
 from fastgp.parameters import parameter
 
@@ -204,7 +206,7 @@ class Convolved(OutputKernel):
             sources = np.broadcast_to(slots.reshape(min(m, len(slots)), -1), (m, len(columns))).ravel()
             return scope.layout.derive(len(sources), Repeated(sources))
 
-        factor = Factor("convolved", columns, lengthscale=table("lengthscale"), extra=table("shift"))
+        factor = factors.Convolved(columns, lengthscale=table("lengthscale"), extra=table("shift"))
         return [Term(tuple(range(m)), scope.per_output("B", (m, m)), [(factor,)])]
 
     def guess(self, scales: Scales) -> Guesses:
@@ -249,7 +251,7 @@ class LatentOutputs(OutputKernel):
 
     `fit` learns `positions` (m, dimensions) under a standard normal prior, so an output with few values
     borrows from its neighbours. `variance` is one number or one for each output: unset, the latter if their
-    spreads differ tenfold.
+    standard deviations differ tenfold.
     """
 
     kernel: Kernel = Matern52()
@@ -277,8 +279,10 @@ class LatentOutputs(OutputKernel):
         ]
 
     def guess(self, scales: Scales) -> Guesses:
-        spreads = scales.spread.y_variance[scales.spread.y_variance > 0]
-        has_one_unit = not len(spreads) or np.quantile(spreads, 0.9) < 100 * np.quantile(spreads, 0.1, method="lower")
+        variances = scales.spread.y_variance[scales.spread.y_variance > 0]
+        has_one_unit = not len(variances) or np.quantile(variances, 0.9) < 100 * np.quantile(
+            variances, 0.1, method="lower"
+        )
         own = {
             "positions": Guess(scales.positions(self.dimensions), 1.0, "real", width=1.0),
             "variance": scales.variances(1.0, has_one_unit if self.variance is None else np.ndim(self.variance) == 0),

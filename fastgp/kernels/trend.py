@@ -10,7 +10,9 @@ import numpy as np
 from fastgp.kernels.base import resolve_positions
 from fastgp.kernels.inputs import Scaled
 from fastgp.linalg.arrays import as_floats, read_only
-from fastgp.lowering.program import Factor, Known, Scope
+from fastgp.lowering import factors
+from fastgp.lowering.factors import Factor
+from fastgp.lowering.program import Known, Scope
 from fastgp.lowering.scales import Guesses, Scales
 
 SLOPE_WIDTH = 0.85  # of the default prior on each log ℓ, so that the columns mostly share the variance
@@ -22,7 +24,7 @@ class Trend(Scaled):
 
     origin: Any = 0.0
 
-    kind = "dot"
+    lowers_to = factors.Dot
     profile = "identity"
 
     def check(self) -> None:
@@ -36,7 +38,7 @@ class Trend(Scaled):
         count = len(factor.columns)
         if np.shape(self.origin) not in ((), (count,)):
             raise ValueError(f"origin has {len(self.origin)} values but the kernel uses {count} columns")
-        return factor._replace(extra=scope.layout.derive(np.size(self.origin), Known(np.ravel(self.origin))))
+        return replace(factor, extra=scope.layout.derive(np.size(self.origin), Known(np.ravel(self.origin))))
 
     def guess(self, scales: Scales) -> Guesses:
         columns = resolve_positions("columns", self.columns, scales.d)

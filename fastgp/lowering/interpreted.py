@@ -132,7 +132,7 @@ class InterpretedProgram:
 
 
 def _input_slopes(product: _Product, theta: Array, X: Array, rows: slice, Z: Array, weights: Array) -> Array:
-    """The formulas' share of the gradient in Z, by differences on the scale of each column's spread."""
+    """The formulas' share of the gradient in Z, by differences on the scale of each column's standard deviation."""
     found = np.zeros(Z.shape)
     if product.formulas:
         pull, points = weights * product.native.matrix(theta, X[rows], Z), np.vstack([X, Z])

@@ -36,7 +36,7 @@ class Model:
 
     @property
     def has_correlated_noise(self) -> bool:
-        return int(np.count_nonzero(self.noise != self.layout.zero)) > self.m
+        return self.m > 1 and int(np.count_nonzero(self.noise != self.layout.zero)) > self.m
 
     @property
     def is_separable(self) -> bool:
@@ -138,10 +138,10 @@ class Model:
         return total
 
     def prior_variance_slopes(self, theta: Array, X: Array) -> Array:
-        """(n, m, d). Only a dot product's variance depends on the place."""
+        """(n, m, d)."""
         found = np.zeros((len(X), self.m, X.shape[1]))
         for term in self.terms:
-            if any(factor.kind == "dot" for product in term.products for factor in product):
+            if not all(factor.is_stationary for factor in term.factors):
                 for rows in blocks(len(X), 1 << 16):
                     own = 2 * point_slopes(term.program, theta, X[rows], X[rows], np.eye(len(X[rows])))
                     found[rows, list(term.outputs)] += term.B(theta).diagonal()[:, None] * own[:, None]

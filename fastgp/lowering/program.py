@@ -6,32 +6,17 @@ once and then evaluated at any θ, and its gradient has θ's layout.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from fastgp._native.core import Program
 from fastgp.linalg.arrays import Array, Indices
-from fastgp.lowering.interpreted import Formula, InterpretedProgram
-
-NO_SLOTS = range(0)
-
-
-class Factor(NamedTuple):
-    """variance · profile(Σ over columns of a term weighted by its length scale). See _native/native.h."""
-
-    kind: str
-    columns: Sequence[int] = ()
-    profile: str = "identity"
-    variance: range = NO_SLOTS
-    lengthscale: range = NO_SLOTS
-    extra: range = NO_SLOTS  # the profile's shape, or the periods, shifts or table
-    order: float = 2.0
-    formula: Formula | None = None  # for the kind "python", which only `InterpretedProgram` runs
-
+from fastgp.lowering.factors import Constant, Factor, Table, span
+from fastgp.lowering.interpreted import InterpretedProgram
 
 Products = list[tuple[Factor, ...]]  # a sum of products
 
@@ -48,12 +33,8 @@ def python_kernels(products: Products) -> list[str]:
 def point_slopes(program: Program, theta: Array, Z: Array, X: Array, weights: Array) -> Array:
     """The gradient in each X[b] of Σᵣ weights[r, b] · k(Z[r], X[b]), shaped like X. b may be broadcast."""
     found, weights = np.empty(X.shape), np.ascontiguousarray(np.broadcast_to(weights, (len(Z), len(X))))
-    program.pullback(theta, Z, X, weights, False, found.reshape(-1))
+    program.pullback(theta, Z, X, weights, False, found)
     return found
-
-
-def span(slots: range) -> slice:
-    return slice(slots.start, slots.stop)
 
 
 def with_outputs(X: Array, outputs: Indices | int) -> Array:
@@ -77,8 +58,12 @@ class Term:
         return compile_program(self.products)
 
     @property
+    def factors(self) -> list[Factor]:
+        return [factor for product in self.products for factor in product]
+
+    @cached_property
     def is_separable(self) -> bool:
-        return all(factor.kind != "convolved" for product in self.products for factor in product)
+        return not any(factor.reads_output for factor in self.factors)
 
     def B(self, theta: Array) -> Array:
         return theta[span(self.table)].reshape(len(self.outputs), -1) if self.table else np.ones((1, 1))
@@ -88,7 +73,7 @@ class Term:
         if not self.table:
             return self.products
         rows = [self.outputs.index(j) if j in self.outputs else -1 for j in range(m)]
-        scale = Factor("constant", variance=self.table) if m == 1 else Factor("table", rows, extra=self.table)
+        scale = Constant(variance=self.table) if m == 1 else Table(rows, extra=self.table)
         return [(*product, scale) for product in self.products]
 
 
@@ -185,7 +170,7 @@ class Scope:
     prefix: str = ""
 
     def inside(self, name: str) -> Scope:
-        return replace(self, prefix=f"{self.prefix}{name}.")
+        return Scope(self.layout, self.d, self.m, f"{self.prefix}{name}.")
 
     def slots(self, name: str, *shapes: tuple[int, ...], because: str = "") -> range:
         """A parameter's slots, once it is seen to have one of the shapes (by default, a scalar's)."""

@@ -27,17 +27,11 @@ def differences(function: Callable[[Array], Array], X: Array, lengths: Array) ->
 
 def characteristic_lengths(model: Model, theta: Array, data: Data) -> Array:
     """(d,): the shortest distance along each column over which the model changes. Infinite for categories."""
-    X = data.X
-    spread = np.ptp(X, axis=0)
-    lengths, is_coded = np.where(spread > 0, spread, np.inf), np.zeros(X.shape[1], dtype=bool)
+    ranges = np.ptp(data.X, axis=0)
+    lengths, is_coded = np.where(ranges > 0, ranges, np.inf), np.zeros(data.d, dtype=bool)
     is_coded[list(data.categorical_columns)] = True
-    for factor in (factor for term in model.terms for part in term.products for factor in part):
-        columns, own = list(factor.columns), theta[factor.lengthscale]
-        if factor.kind == "hamming":
-            is_coded[columns] = True
-        elif factor.kind == "convolved":
-            lengths[columns] = np.minimum(lengths[columns], own.reshape(-1, len(columns)).min(axis=0))
-        elif columns:
-            own = np.minimum(own, 1) * theta[factor.extra] / np.pi if factor.kind == "periodic" else own
-            lengths[columns] = np.minimum(lengths[columns], own)
+    for factor in (factor for term in model.terms for factor in term.factors):
+        columns = list(factor.columns)
+        is_coded[columns] |= factor.reads_codes
+        lengths[columns] = np.minimum(lengths[columns], factor.lengths(theta))
     return np.where(is_coded, np.inf, np.where(np.isfinite(lengths), lengths, 1.0))

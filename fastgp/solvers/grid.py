@@ -13,8 +13,9 @@ from fastgp.data.dataset import Data, distinct_rows
 from fastgp.linalg import multiply
 from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.linalg.eigen import LARGEST_ORDER
+from fastgp.lowering.factors import Factor
 from fastgp.lowering.model import Model
-from fastgp.lowering.program import NO_SLOTS, Factor, compile_program
+from fastgp.lowering.program import compile_program
 from fastgp.solvers.kronecker import KroneckerPlan, require_separable
 from fastgp.solvers.protocol import Plan, Unsuitable
 from fastgp.solvers.regrouped import RegroupedPlan
@@ -54,25 +55,6 @@ def find_axes(X: Array, groups: Sequence[Sequence[int]], least_fill: float = LEA
     return axes
 
 
-def _by_column(factor: Factor) -> list[Factor]:
-    """The exponential of a sum over columns is a product over them."""
-    if factor.profile != "squared_exponential":
-        return [factor]
-
-    def own(slots: range, c: int) -> range:
-        return slots[c : c + 1] if len(slots) > 1 else slots
-
-    return [
-        factor._replace(
-            columns=(column,),
-            variance=NO_SLOTS if c else factor.variance,
-            lengthscale=own(factor.lengthscale, c),
-            extra=own(factor.extra, c),
-        )
-        for c, column in enumerate(factor.columns)
-    ]
-
-
 def _linked_columns(factors: Sequence[Factor]) -> list[list[int]]:
     groups: dict[int, frozenset[int]] = {}
     for factor in factors:
@@ -87,9 +69,9 @@ def plan_grid(model: Model, data: Data, with_gaps: Callable[[KroneckerPlan], Pla
     if len(model.terms[0].products) > 1:
         raise Unsuitable("a grid needs a kernel that is a product over its axes, but this one is a sum")
     first = model.terms[0].products[0][0]
-    if first.profile == "squared_exponential" and len(np.unique(data.X[:, first.columns[0]])) > data.n / 2:
+    if first.splits_by_column and len(np.unique(data.X[:, first.columns[0]])) > data.n / 2:
         raise Unsuitable("the rows of X do not lie on a grid")  # as is usual, so before it is split by column
-    factors = [part for factor in model.terms[0].products[0] for part in _by_column(factor)]
+    factors = [part for factor in model.terms[0].products[0] for part in factor.axes()]
     groups = _linked_columns(factors)
     if len(groups) < 2:
         raise Unsuitable("a grid needs a kernel that is a product over its axes, such as SE or Matern52(columns=0) * …")

@@ -14,8 +14,8 @@ import numpy as np
 
 from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
 from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
-from fastgp.lowering.program import span
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
 from fastgp.linalg.arrays import Array, Indices
+from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
-from fastgp.lowering.program import span
 
 
 def observed_tangents(model: Model, data: Data, theta: Array, alpha: Array, directions: Array) -> Array:

@@ -39,7 +39,7 @@ class Inducing(Solver):
 
     def check(self) -> None:
         if np.ndim(self.points):
-            self.__dict__["points"] = read_only(as_points("points", self.points).copy())
+            self._settle(points=read_only(as_points("points", self.points).copy()))
             require_count("the number of points", len(self.points))
         elif self.points is not None:
             require_count("points", self.points)

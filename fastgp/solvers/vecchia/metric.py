@@ -7,12 +7,11 @@ from collections import defaultdict
 import numpy as np
 
 from fastgp.linalg.arrays import Array, evenly_spaced
+from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
-from fastgp.lowering.program import span
 
 STEPS_PER_OCTAVE = 4  # scales are rounded, so that neighbours stay the same under small changes of θ
 NEGLIGIBLE = 1e-7  # of the largest scale
-CATEGORY_PERIOD = (3 + 5**0.5) / 2  # whole numbers wound on this circle fall far apart, like the seeds of a sunflower
 
 
 class Metric:
@@ -32,26 +31,20 @@ class Metric:
         for term, share in zip(model.terms, shares[:, among].mean(axis=1), strict=True):
             for product in term.products:
                 size = share * np.prod([theta[span(factor.variance)].prod() for factor in product])
-                for factor in (factor for factor in product if factor.lengthscale):
-                    count = len(factor.columns)
-                    periods = np.full(count, CATEGORY_PERIOD if factor.kind == "hamming" else 0.0)
-                    precisions = theta[span(factor.lengthscale)] ** -2.0
-                    if factor.kind == "periodic":
-                        periods = theta[span(factor.extra)]
-                    elif factor.kind == "convolved":
-                        precisions = precisions.reshape(-1, count)[among].mean(axis=0)
-                        self.shifts[:, factor.columns] = theta[span(factor.extra)].reshape(-1, count)
-                    for column, period, precision in np.broadcast(factor.columns, periods, precisions):
+                for factor in product:
+                    if (shifts := factor.shifts(theta)) is not None:
+                        self.shifts[:, factor.columns] = shifts
+                    for column, precision, period in np.broadcast(factor.columns, *factor.metric(theta, among)):
                         weights[column, period] += size * precision
 
         columns, periods = np.array(list(weights) or [(0, 0.0)]).T
         columns, self.origin = columns.astype(np.intp), X[0]
-        spreads = (X[evenly_spaced(len(X), 10_000)] - X[0]).std(axis=0)[columns]
-        spreads[(periods > 0) | (spreads == 0)] = 1
-        scales = np.sqrt(list(weights.values()) or [1.0]) * spreads + 1e-300
+        stds = (X[evenly_spaced(len(X), 10_000)] - X[0]).std(axis=0)[columns]
+        stds[(periods > 0) | (stds == 0)] = 1
+        scales = np.sqrt(list(weights.values()) or [1.0]) * stds + 1e-300
         kept = scales >= NEGLIGIBLE * scales.max()
         self.steps = np.rint(STEPS_PER_OCTAVE * np.log2(scales / scales.max()))
-        self.scales = (2 ** (self.steps / STEPS_PER_OCTAVE) / spreads)[kept]
+        self.scales = (2 ** (self.steps / STEPS_PER_OCTAVE) / stds)[kept]
         self.columns, self.periods = columns[kept], periods[kept]
 
     def __call__(self, X: Array, outputs: Array | None = None) -> Array:

@@ -100,8 +100,8 @@ class Finder:
             model.program, theta, model.linear_slots, model.has_correlated_noise, cells.table
         )
         self.is_linked = len(model.groups()) < model.m
-        kinds = [[factor.kind for product in term.products for factor in product] for term in model.terms]
-        self.is_radial = not self.is_linked and kinds == [["euclidean"]] * model.m
+        is_radial = [[factor.is_radial for factor in term.factors] for term in model.terms]
+        self.is_radial = not self.is_linked and is_radial == [[True]] * model.m
 
     @cached_property
     def _all(self) -> Pyramid:
