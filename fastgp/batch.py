@@ -12,6 +12,7 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any, Literal, overload
 
+from fastgp.data.values import PER_VALUE
 from fastgp.fittable import ConvergenceWarning
 from fastgp.gp import fit, split_options
 from fastgp.posterior.base import Posterior
@@ -33,6 +34,8 @@ def fit_many(
 ) -> list[Posterior | Exception]: ...
 def fit_many(datasets: Iterable[Any], n_jobs: int | None = None, on_error: str = "raise", **options: Any) -> list[Any]:
     """`fastgp.fit(X, Y, **options)` for each (X, Y) or (X, Y, y_var), in order and whatever `n_jobs` is.
+
+    In place of y_var, an item may have a dict of per-value data by keyword, such as {"y_var": variances}.
 
     n_jobs    how many processes. By default, as an active `joblib.parallel_config` says, or else one for each core,
               unless the fits would be over before those had started.
@@ -109,12 +112,20 @@ def _attempt(options: dict[str, Any], dataset: bytes | Exception) -> Posterior |
     own_seed = {"seed": copy.deepcopy(options["seed"])} if "seed" in options else {}
     try:
         with _steady():
-            posterior = fit(*pickle.loads(dataset), **options | own_seed, progress=False)
+            X, Y, *more = pickle.loads(dataset)
+            posterior = fit(X, Y, **options | own_seed | _per_value(*more), progress=False)
     except Exception as error:
         # A traceback would keep the failed fit's matrices alive.
         error.__cause__ = error.__context__ = None
         return error.with_traceback(None)
     return copy.copy(posterior)  # a copy leaves the factors behind
+
+
+def _per_value(given: Any = None) -> dict[str, Any]:
+    """An item's third part as keywords. A dict with other keys is a table of known variances."""
+    if isinstance(given, dict) and given.keys() <= PER_VALUE.keys():
+        return given
+    return {} if given is None else {"y_var": given}
 
 
 def _numbered(error: Exception, position: int) -> Exception:

@@ -172,11 +172,16 @@ def from_gpml(cov: Any, hyp: Mapping[str, Any], d: int, mean: Any = None, lik: s
     return GP(kernel, noise=noise, mean=_mean(mean, hyp, d))
 
 
-def _named(kernel: Any) -> tuple[Any, list[float]]:
+def _named(kernel: Any, d: int) -> tuple[Any, list[float]]:
     """A kernel's GPML function, and its vector before the logs are taken."""
     if isinstance(kernel, k.Sum | k.Product):
-        functions, vectors = zip(*map(_named, kernel.kernels), strict=True)
+        functions, vectors = zip(*(_named(part, d) for part in kernel.kernels), strict=True)
         return ["covSum" if isinstance(kernel, k.Sum) else "covProd", list(functions)], sum(vectors, [])
+    if type(kernel) is k.Periodic and len(columns := kernel.columns or range(d)) > 1:  # covPeriodic takes one column
+        lengths, periods = (np.broadcast_to(value, len(columns)) for value in (kernel.lengthscale, kernel.period))
+        variances = [kernel.variance] + [1.0] * (len(columns) - 1)
+        factors = zip(lengths, variances, columns, periods, strict=True)
+        return _named(k.Product(tuple(k.Periodic(ell, sf2, column, period=p) for ell, sf2, column, p in factors)), d)
     cls, own = type(kernel), kernel.own_parameters()
     if cls not in VECTORS:
         raise ValueError(f"the kernel has {cls.__name__}; expected only {', '.join(c.__name__ for c in VECTORS)}")
@@ -186,8 +191,6 @@ def _named(kernel: Any) -> tuple[Any, list[float]]:
     vector = [value for parameter in VECTORS[cls] for value in np.ravel(own[parameter])]
     if cls is k.Constant:
         return "covConst", vector
-    if cls is k.Periodic and len(vector) > 3:
-        raise ValueError("Periodic has values for each column, but covPeriodic has one; use a product over the columns")
     function: Any = "covPeriodic"
     for (stem, order), known in STEMS.items():
         if known is cls:
@@ -211,10 +214,22 @@ def _mean_vector(gp: GP) -> Array:
     return np.empty(0) if gp.mean is None or gp.is_fixed("mean") and not np.any(gp.mean) else np.ravel(gp.mean)
 
 
-def to_gpml(gp: GP) -> tuple[Any, dict[str, Any]]:
+def _width(gp: GP) -> int:
+    """The number of inputs, as far as the model shows it."""
+    widths = [1, np.size(getattr(gp.mean, "slope", 0))]
+    for _, part in gp.kernel.walk():
+        if columns := getattr(part, "columns", None):
+            widths += [column + 1 for column in columns if isinstance(column, int)]
+        else:
+            widths += map(np.size, part.own_parameters().values())
+    return max(widths)
+
+
+def to_gpml(gp: GP, d: int | None = None) -> tuple[Any, dict[str, Any]]:
     """`(cov, hyp)` for a Gaussian GP of one output, such that `from_gpml(cov, hyp, d)` is the same model.
 
     hyp["mean"] is empty for meanZero, has one value for meanConst, and otherwise is for meanLinear plus meanConst.
+    The number of inputs `d` is needed only for a `Periodic` over several columns, if nothing else shows how many.
     """
     if not isinstance(gp, GP):
         raise TypeError(f"gp is a {type(gp).__name__}; expected a GP, such as a posterior's `.gp`")
@@ -228,7 +243,7 @@ def to_gpml(gp: GP) -> tuple[Any, dict[str, Any]]:
     ]
     if gp.kernel.spans_outputs or any(np.size(value) > 1 for value in levels):
         raise ValueError("gp has several outputs; GPML's functions describe one")
-    cov, vector = _named(gp.kernel)
+    cov, vector = _named(gp.kernel, d or _width(gp))
     with np.errstate(divide="ignore"):  # a variance of zero is −inf, there as here
         lik = 0.5 * float(np.log(gp.parameters["noise"]).item())
         return cov, {"mean": _mean_vector(gp), "cov": np.log(vector), "lik": lik}

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from datetime import date
 from typing import Any
 
 import numpy as np
 
 from fastgp.data import tables
 from fastgp.gp import GP
+from fastgp.kernels import Matern52
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
+from fastgp.parameters import Component
 from fastgp.posterior.base import Posterior
 
 try:
@@ -30,11 +34,63 @@ def _is_plain(value: Any, *ndims: int) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "fiub" and value.ndim in ndims and value.size > 0
 
 
+def _is_mixed(X: Any) -> bool:
+    """Whether it is an array with text or dates in it, which scikit-learn's checks would refuse."""
+    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
+        return False
+    return X.dtype.kind in "UMm" or X.dtype == object and any(isinstance(cell, str | date) for cell in X[0])
+
+
+def _nested(part: Component, prefix: str) -> Iterator[tuple[str, Any]]:
+    children = dict(part.children())
+    yield from ((prefix + name, value) for name, value in (part.arguments() | children).items())
+    for name, child in children.items():
+        yield from _nested(child, f"{prefix}{name}__")
+
+
+def _with_nested(part: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    name, children = path[0], dict(part.children())
+    if name in children:
+        return part.with_children(children | {name: _with_nested(children[name], path[1:], value)})
+    return part.replace(**{name: value})
+
+
 class _Estimator(BaseEstimator):
     posterior_: Posterior
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        found = super().get_params(deep)
+        for name, value in list(found.items()):
+            if deep and isinstance(value, Component):
+                found.update(_nested(value, f"{name}__"))
+        return found
+
+    def set_params(self, **params: Any) -> Any:
+        """Parts are immutable, so kernel__lengthscale replaces the kernel. With no kernel, it sets a Matern52's."""
+        nested = {key: params.pop(key) for key in sorted(params, key=len) if "__" in key}
+        super().set_params(**params)
+        for key, value in nested.items():
+            name, *path = key.split("__")
+            part = Matern52() if name == "kernel" and self.kernel is None else getattr(self, name, None)
+            known = dict(_nested(part, f"{name}__")) if isinstance(part, Component) else self.get_params()
+            if key not in known:
+                raise ValueError(
+                    f"Invalid parameter {key!r} for {type(self).__name__}. Valid parameters are: {list(known)}"
+                )
+            setattr(self, name, _with_nested(part, path, value))
+        return self
+
     def _fit(self, gp: GP, X: Any, y: Any, y_var: Any = None) -> None:
-        if not (_is_plain(X, 2) or tables.is_table(X)):
+        if _is_mixed(X):
+            X = X.astype(object) if X.dtype.kind == "U" else X
+        elif not (_is_plain(X, 2) or tables.is_table(X)):
             X = check_array(X, estimator=self, input_name="X")
         if self.optimize:
             options = {"restarts": self.restarts, "objective": self.objective, "seed": _seed(self.random_state)}
@@ -47,9 +103,11 @@ class _Estimator(BaseEstimator):
         if data.columns and all(isinstance(label, str) for label in tables.labels_of(X) or [None]):
             self.feature_names_in_ = np.array(data.input_names, dtype=object)
 
-    def _require_target(self, y: Any) -> None:
+    def _check_pairing(self, X: Any, y: Any, **per_value: Any) -> None:
+        """While y still has its index."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        tables.require_aligned(X=X, y=y, **per_value)
 
     def _points(self, X: Any) -> Any:
         """Tables go on as they are, to be matched by name."""
@@ -57,7 +115,7 @@ class _Estimator(BaseEstimator):
             check_is_fitted(self)
         if _is_plain(X, 2) and X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self):
             return X
-        return X if hasattr(X, "columns") or tables.is_table(X) else validate_data(self, X, reset=False)
+        return X if hasattr(X, "columns") or tables.is_table(X) or _is_mixed(X) else validate_data(self, X, reset=False)
 
     @property
     def feature_importances_(self) -> Array:
@@ -108,7 +166,7 @@ class GPRegressor(RegressorMixin, _Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, y_var: Any = None) -> GPRegressor:
-        self._require_target(y)
+        self._check_pairing(X, y, y_var=y_var)
         # As floats, so that booleans are never taken for classes.
         if tables.is_table(y):
             y = dict(zip(tables.names_of(y) or ["y"], tables.as_numbers("y", y).T, strict=True))
@@ -120,6 +178,11 @@ class GPRegressor(RegressorMixin, _Estimator):
         self._fit(gp, X, y, y_var)
         return self
 
+    def _squeezed(self, values: Array) -> Array:
+        """As in scikit-learn, one output has no axis of its own, even if y had."""
+        data = self.posterior_.data
+        return values[..., 0] if data.m == 1 and not data.is_vector else values
+
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         """The mean; with its std, shaped alike; or with its covariance, (n, n) or for each output (n, n, m)."""
         if return_std and return_cov:
@@ -127,8 +190,9 @@ class GPRegressor(RegressorMixin, _Estimator):
         X = self._points(X)
         if return_std:
             prediction = self.posterior_.predict(X)
-            return prediction.mean, prediction.std if self.include_noise else prediction.latent_std
-        mean = self.posterior_.mean(X)
+            std = prediction.std if self.include_noise else prediction.latent_std
+            return self._squeezed(prediction.mean), self._squeezed(std)
+        mean = self._squeezed(self.posterior_.mean(X))
         if not return_cov:
             return mean
         joint = self.posterior_.covariance(X, noise=self.include_noise)
@@ -136,6 +200,7 @@ class GPRegressor(RegressorMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the observed values, averaged over the outputs that have any."""
+        self._check_pairing(X, y, sample_weight=sample_weight)
         mean = self.predict(X)
         true = self.posterior_.data.values("y", y, len(mean))
         weights = np.ones(len(mean)) if sample_weight is None else np.asarray(sample_weight)
@@ -148,7 +213,8 @@ class GPRegressor(RegressorMixin, _Estimator):
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Joint draws, shaped (n, n_samples) or (n, m, n_samples)."""
         X = self._points(X)
-        return np.moveaxis(self.posterior_.sample(X, n_samples, _seed(random_state), self.include_noise), 0, -1)
+        draws = self.posterior_.sample(X, n_samples, _seed(random_state), self.include_noise)
+        return np.moveaxis(self._squeezed(draws), 0, -1)
 
 
 class GPClassifier(ClassifierMixin, _Estimator):
@@ -177,7 +243,7 @@ class GPClassifier(ClassifierMixin, _Estimator):
         return tags
 
     def fit(self, X: Any, y: Any) -> GPClassifier:
-        self._require_target(y)
+        self._check_pairing(X, y)
         if not (_is_plain(y, 1) and y.dtype.kind != "f"):
             y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
             check_classification_targets(y)
@@ -192,6 +258,11 @@ class GPClassifier(ClassifierMixin, _Estimator):
         self._fit(gp, X, codes)
         self.classes_, self._off_and_on = classes, np.unique(y) if codes.ndim == 2 else None
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are labelled rightly."""
+        self._check_pairing(X, y, sample_weight=sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def predict_proba(self, X: Any) -> Array:
         """(n, classes), in the order of `classes_`; or (n, labels), of each label being 1."""

@@ -1,5 +1,6 @@
 import os
 import pickle
+import sqlite3
 import warnings
 from functools import partial
 
@@ -143,3 +144,17 @@ def test_workers_take_over_midway_in_order():
     results = fit_many(iter(datasets), on_error="return")
     assert isinstance(results.pop(2), ValueError)
     assert_same(results, fit_many(simulate(2) + simulate(3), 1))
+
+
+def test_a_generator_is_read_on_the_callers_thread():
+    database = sqlite3.connect(":memory:")
+    X, y = simulate(1, rows=8)[0]
+    datasets = ((X, y + database.execute("select ?", [shift]).fetchone()[0]) for shift in range(300))
+    found = fit_many(datasets, n_jobs=2, kernel=SE())
+    database.close()
+    assert [post.data.Y[0, 0] for post in found] == [y[0] + shift for shift in range(300)]
+
+
+def test_per_value_data_may_come_by_keyword():
+    ((X, y),) = simulate(1)
+    assert_same(*(fit_many([(X, y, known)], 1) for known in ({"y_var": 0.01}, 0.01)))

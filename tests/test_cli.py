@@ -145,6 +145,12 @@ FAULTS = {
     "row 6: expected 6 fields, as in the header, but found 7": with_cell(6, "x", "1,5"),
     "row 6, column 'b': a quote opens here": with_cell(6, "b", '"1'),
     "row 38, column 'id': 'Total' marks a row of totals": CLEAN + "Total,north,2024-01-01,50,20,40\n",
+    "row 38, column 'id': 'Mean' marks a row of totals": CLEAN + "Mean,north,2024-01-01,1,2,4\n",
+    "row 38, column 'id': 'Total:' marks": CLEAN + "Total:,north,2024-01-01,50,20,40\nAverage,north,2024-01-01,1,2,4\n",
+    "row 38, column 'id': 'Subtotal' marks": with_cell(9, "id", "Subtotal") + "Subtotal,north,2024-01-01,1,2,4\n",
+    "row 3, column 'x': the point in 2.092": "x\ta\tb\tid\n602\t1\t2\t3\n2.092\t4\t5\t6\n",
+    "row 2, column 'x': 'CHF 20' is not a number": "x,a,b,id\n"
+    + "".join(f"CHF {x},1,2,3\n" for x in range(20, 40)) * 2,
     "has no column 'b'; its header has 'id', 'site'": CLEAN.replace("a,b", "a,c", 1),
     "has 2 columns named 'x'": CLEAN.replace("day,x", "x,x"),
     "has a header but no rows": CLEAN.splitlines(keepends=True)[0],
@@ -196,8 +202,8 @@ def test_predictions_keep_the_dialect_of_their_table(run, model, expected):
 
 def test_batches_join_up_and_rows_keep_their_numbers(run, model, monkeypatch):
     run("predict model t.csv -o whole.csv")
-    monkeypatch.setattr("fastgp.cli.reading.BATCH_BYTES", 200)
-    monkeypatch.setattr("fastgp.cli.reading.BATCH_CELLS", 20)
+    monkeypatch.setattr("fastgp.cli.sources.delimited.BATCH_BYTES", 200)
+    monkeypatch.setattr("fastgp.cli.sources.base.BATCH_CELLS", 20)
     run("predict model t.csv -o parts.csv.gz")
     Path("parts.csv").write_bytes(gzip.decompress(Path("parts.csv.gz").read_bytes()))
     np.testing.assert_allclose(*(read(name)["b_std"].astype(float) for name in ("parts.csv", "whole.csv")))
@@ -291,10 +297,20 @@ def test_a_misspelt_name_is_looked_for_below_a_title(run):
     assert "its header has 'id', 'site'" in run("fit t.csv --outputs z -o model", 1)
 
 
-def test_rows_between_stray_quotes_are_reported(run, model):
-    write("t.csv", with_cell(4, "id", '"open', with_cell(8, "id", '"quoted"')))
-    run("predict model t.csv -o out.csv")
-    assert "row 4, column 'id': this quoted cell has lines that look like rows" in run.shown.err
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("column", ["id", "site", "b"])
+@pytest.mark.parametrize(("row", "closing"), [(5, '"quoted"'), (8, '"quoted"'), (30, '5 inch"')])
+def test_rows_between_stray_quotes_are_never_lost(run, column, row, closing, line_end):
+    write("t.csv", with_cell(4, column, '"open', with_cell(row, column, closing)).replace("\n", line_end))
+    assert f"row 4, column {column!r}: a quote opens here" in run("fit t.csv --outputs a --inputs x -o model", 1)
+
+
+def test_a_note_may_have_lines_and_commas(run):
+    write(
+        "t.csv",
+        "x,y,note\n" + "".join(f'{x},{a},"Dry, warm\nwind, rain, and 3 clouds"\n' for x, a in zip(X, A, strict=True)),
+    )
+    assert json.loads(run("fit t.csv --outputs y --ignore note -o model --json"))["rows"] == ROWS
 
 
 def test_a_long_cell_passes_through(run, model):
@@ -350,7 +366,7 @@ def test_impute_changes_only_the_gaps(run, expected):
 
 @pytest.mark.parametrize("table", ["", "t.csv"])
 def test_scores_follow_their_definitions(run, model, expected, monkeypatch, table):
-    monkeypatch.setattr("fastgp.cli.reading.BATCH_BYTES", 300)
+    monkeypatch.setattr("fastgp.cli.sources.delimited.BATCH_BYTES", 300)
     prediction, seen = expected.predict(INPUTS) if table else expected.loo(), ~np.isnan(B)
     error, std = (B - prediction.mean[:, 1])[seen], prediction.std[seen, 1]
     assert json.loads(run(f"evaluate model {table} --json"))["b"] == pytest.approx(
@@ -523,3 +539,131 @@ def test_fit_names_the_cause_and_replaces_nothing(run, words, message):
     write("notes.txt", "keep me")
     assert message in run(f"fit t.csv --outputs y {words}", status=1)
     assert Path("notes.txt").read_text() == "keep me"
+
+
+def test_a_result_never_replaces_a_model(run, model):
+    saved = Path("model").read_bytes()
+    for name in "other.fastgp", "other":
+        Path(name).write_bytes(saved)
+        for command in "predict model t.csv", "impute t.csv --outputs b --inputs x":
+            assert "would overwrite a saved model" in run(f"{command} -o {name}", 1)
+        assert Path(name).read_bytes() == saved
+
+
+def test_finished_groups_are_never_lost(run):
+    run(FIT_BY)
+    run("predict models t.csv -o before.csv")
+    write("clean.csv", CLEAN)
+    header, *lines = CLEAN.splitlines(keepends=True)
+    write("t.csv", header + "".join(lines[::3]))
+    assert json.loads(run(FIT_BY))["already_fitted"] == 1
+    assert "models of other columns for the groups" in run(FIT_BY.replace("--inputs x", "--inputs day"), 1)
+    write("t.csv", CLEAN)
+    for change in " --likelihood poisson", " --max-memory 1e-9", ",day --likelihood poisson":
+        run(FIT_BY.replace("--inputs x", "--inputs x" + change), 1)
+        assert len(json.loads(run.shown.out)["failed"]) == 3
+        run("predict models clean.csv -o after.csv")
+        assert Path("after.csv").read_bytes() == Path("before.csv").read_bytes()
+    assert "its earlier model is used" in run.shown.err
+    next(Path("models").glob("north*")).write_bytes(b"")
+    assert json.loads(run(FIT_BY)) == {"fitted": 1, "already_fitted": 2, "failed": {}, "not_converged": []}
+    run("predict models t.csv -o after.csv")
+    assert not run.shown.err and Path("after.csv").read_bytes() == Path("before.csv").read_bytes()
+
+
+def in_a_process(words):
+    environment = os.environ | {"PYTHONPATH": str(Path(fastgp.__file__).parents[1])}
+    subprocess.run([sys.executable, "-m", "fastgp", *words.split()], env=environment, check=True)
+
+
+@pytest.mark.parametrize("has_pandas_loaded", [True, False])
+def test_spans_of_time_are_read_and_written_faithfully(run, has_pandas_loaded):
+    pd = pytest.importorskip("pandas")
+    waits = pd.to_timedelta(["1h", "-90min", None, "2 days 00:00:10.000000001", "0s", "10s"])
+    months, quarters = pd.period_range("2024-01", periods=6, freq="M"), pd.PeriodIndex(["2024Q2", None] * 3, freq="Q")
+    pd.DataFrame({"wait": waits, "month": months, "quarter": quarters, "a": A[:6]}).to_parquet("t.parquet")
+    run("fit t.parquet --outputs a --inputs month -o model")
+    assert load("model").data.X[:2, 0].tolist() == [19723, 19754]
+    (run if has_pandas_loaded else in_a_process)("predict model t.parquet -o out.csv")
+    found = read("out.csv")
+    assert found["wait"][0] == "0 days 01:00:00" and pd.to_timedelta(found["wait"].tolist()).equals(waits)
+    assert found["month"][0] == "2024-01" and found["quarter"][:2].tolist() == ["2024Q2", ""]
+    (run if has_pandas_loaded else in_a_process)("predict model t.parquet -o out.parquet")
+    assert pd.read_parquet("out.parquet").month.tolist() == months.tolist()
+
+
+def test_pandas_opens_predictions_for_numbered_columns(run):
+    pd = pytest.importorskip("pandas")
+    pd.DataFrame(np.column_stack([X, A])).to_parquet("t.parquet")
+    run("fit t.parquet --outputs 1 -o model")
+    run("predict model t.parquet -o out.parquet")
+    assert list(pd.read_parquet("out.parquet")) == ["0", "1", "1_mean", "1_std"]
+
+
+def test_a_date_format_leaves_numbers_alone(run):
+    def kinds(least, options="", status=0):
+        rows = (f"{1990 + row},{least + 5 * row},{a}\n" for row, a in enumerate(A))
+        write("t.csv", "year,height,a\n" + "".join(rows))
+        found = run(f"fit t.csv --outputs a --date-format %Y -o model --json {options}", status)
+        return found if status else json.loads(found)["inputs"]
+
+    assert kinds(1200) == kinds(1850, "--dates year") == {"year": "date", "height": "number"}
+    assert "name those that do with --dates" in kinds(1850, status=1)
+
+
+def test_a_folder_of_parquet_files_is_one_table(run, expected):
+    table = pa.table({**INPUTS, "a": A, "b": B})
+    os.mkdir("parts")
+    pq.write_table(table[:4].drop_columns("b"), "parts/0.parquet")
+    pq.write_table(table[4:], "parts/1.parquet")
+    write("parts/_SUCCESS", "")
+    run("fit parts --outputs a,b -o model")
+    np.testing.assert_array_equal(load("model").data.X, expected.data.X)
+    np.testing.assert_array_equal(load("model").data.Y[:, 1], [np.nan] * 4 + [*B[4:]])
+    assert "would overwrite the input" in run("predict model parts -o parts/out.parquet", 1)
+    pq.write_to_dataset(table, "by_site", ["site"])
+    run("predict model by_site -o out.csv")
+    assert sorted(zip(read("out.csv")["x"].astype(float), read("out.csv")["site"], strict=True)) == sorted(
+        zip(X, SITES, strict=True)
+    )
+
+
+def test_a_workbook_gives_the_clean_data(run, expected):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Trial")
+    for record in ["Trial of 2024"], [], ["id", "Site", "day", "x", "a", "b"]:
+        sheet.append(record)
+    for row in range(ROWS):
+        sheet.append(["@home", SITES[row], DAYS[row].item(), X[row], A[row], "#N/A" if np.isnan(B[row]) else B[row]])
+        sheet.append([])
+    book.save("t.xlsx")
+    run(FIT.replace(".csv", ".xlsx"))
+    assert "the sheet 'Trial'" in run.shown.err
+    np.testing.assert_array_equal(load("model").data.X, expected.data.X)
+    np.testing.assert_array_equal(load("model").data.Y, expected.data.Y)
+    run("predict model t.xlsx --sheet Trial -o out.csv")
+    assert read("out.csv")["id"][0] == "'@home" and read("out.csv")["day"][0] == "2024-01-01"
+    np.testing.assert_allclose(read("out.csv")["a_mean"].astype(float), expected.mean(INPUTS)[:, 0])
+    sheet["D6"] = "#DIV/0!"
+    book.save("t.xlsx")
+    assert "row 6, column 'x': '#DIV/0!' is not a number" in run(FIT.replace(".csv", ".xlsx"), 1)
+    write("t.xlsx", CLEAN)
+    assert "t.xlsx cannot be read" in run(FIT.replace(".csv", ".xlsx"), 1)
+
+
+def test_a_hangup_leaves_no_partial_file(run, model, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGHUP))
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    try:
+        run("predict model t.csv -o out.csv", 130)
+        assert sorted(os.listdir()) == ["model", "t.csv"]
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as nohup does
+        run("predict model t.csv -o out.csv")
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
+def test_remedies_are_given_as_options(run):
+    write("t.csv", CLEAN.replace(",NA,", ",south,"))
+    assert "--likelihood categorical" in run("fit t.csv --outputs site --inputs x --likelihood bernoulli -o model", 1)

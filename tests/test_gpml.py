@@ -132,7 +132,6 @@ def test_refusals_coming_in(changes, message):
         (GP(k.SE(1.0), noise=[0.1, 0.2]), "several outputs"),
         (GP(k.ICM(k.SE(1.0), np.eye(2)), noise=0.1), "several outputs"),
         (GP(k.Categorical(1.0), noise=0.1), "has Categorical"),
-        (GP(INPUT_KERNELS["periodic"], noise=0.1), "covPeriodic has one"),
         (GP(k.SE(1.0, columns=-1), noise=0.1), "positions from 0 up"),
         (GP(k.SE(1.0), noise=0.1, mean=means.Basis(np.sin, [1.0])), "mean is Basis"),
     ],
@@ -140,3 +139,18 @@ def test_refusals_coming_in(changes, message):
 def test_refusals_going_out(gp, message):
     with pytest.raises(ValueError, match=message):
         to_gpml(gp)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "d"),
+    [
+        (k.Periodic([1.0, 2.0], 3.0, period=[0.7, 1.9]), None),
+        (k.Periodic(1.5, columns=[1, 0], period=0.7), None),
+        (k.Periodic(1.5, 2.0, period=0.7), 2),
+    ],
+)
+def test_a_period_in_two_columns_is_a_product_of_masks(kernel, d, rng):
+    cov, hyp = to_gpml(GP(kernel, noise=0.1), d)
+    assert cov[0] == "covProd" and sorted(cov[1]) == [["covMask", [[column], "covPeriodic"]] for column in (1, 2)]
+    points = rng.normal(size=(6, 2))
+    np.testing.assert_allclose(from_gpml(cov, hyp, 2).kernel(points), kernel(points))

@@ -98,3 +98,38 @@ def test_several_labels_come_back_in_their_own_coding(rng):
     X = rng.normal(size=(40, 2))
     signs = np.sign(X).astype(int)
     assert np.mean(GPClassifier().fit(X, signs).predict(X) == signs) > 0.9
+
+
+def test_a_kernels_parameters_can_be_set_and_searched(X, Y):
+    assert GPRegressor().set_params(kernel__lengthscale=2).kernel.lengthscale == 2
+    kernel = k.SE(1.0, columns=0) + k.Linear(1.0, columns=2)
+    model = GPRegressor(kernel, noise=0.01, optimize=False)
+    assert model.get_params()["kernel__0__lengthscale"] == 1 and model.set_params(**model.get_params()) is model
+    search = GridSearchCV(model, {"kernel__0__lengthscale": [1e-3, 1.5, 1e3]}, cv=2).fit(X, Y[:, 0])
+    assert search.best_estimator_.kernel_[0].lengthscale == 1.5 and kernel[0].lengthscale == 1
+    with pytest.raises(ValueError, match="Invalid parameter 'kernel__0__length_scale'.*kernel__0__lengthscale"):
+        model.set_params(kernel__0__length_scale=2)
+
+
+def test_one_column_of_targets_gives_scikit_learns_shapes(X, Y):
+    from sklearn.gaussian_process import GaussianProcessRegressor
+
+    def shapes(model):
+        results = [*model.predict(X[:3], return_std=True), *model.predict(X[:3], return_cov=True)]
+        return [result.shape for result in (*results, model.predict(X[:3]), model.sample_y(X[:3], 2))]
+
+    assert shapes(GPRegressor().fit(X, Y[:, :1])) == shapes(GaussianProcessRegressor(optimizer=None).fit(X, Y[:, :1]))
+
+
+def test_arrays_may_hold_text(X, Y):
+    frame = pd.DataFrame({"u": X[:, 0], "side": np.where(X[:, 2] > 0, "right", "left")})
+    for table, array in (frame, frame.to_numpy()), (frame[["side"]], frame[["side"]].to_numpy(str)):
+        assert_close(GPRegressor().fit(array, Y).predict(array), GPRegressor().fit(table, Y).predict(table))
+
+
+@pytest.mark.parametrize("estimator", [GPRegressor, GPClassifier])
+def test_rows_are_never_mispaired(estimator, X):
+    frame, y = pd.DataFrame(X), pd.Series(X[:, 0] > 0)
+    for method in estimator().fit, estimator().fit(frame, y).score:
+        with pytest.raises(ValueError, match=r"give y.loc\[X.index\]"):
+            method(frame.sort_values(0), y)

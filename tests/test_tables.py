@@ -1,5 +1,6 @@
 import datetime as dt
 import decimal
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from contract import assert_close
 import fastgp
 from fastgp import GP, means
 from fastgp import kernels as k
+from fastgp.data.dataset import prepare
 
 pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
 
@@ -234,29 +236,115 @@ def test_a_column_is_unaffected_by_the_nulls_and_types_of_others(library):
     np.testing.assert_array_equal([field.missing for field in (single, z, x, gap)], np.isnan(expected))
 
 
-@pytest.mark.parametrize("form", ["{}.5", "-{}e-3", "2024-01-{:02d}", "{}/1/2024 12:00"])
-def test_numbers_and_dates_left_as_text_draw_a_warning(form):
-    with pytest.warns(UserWarning, match="column 'x' holds numbers or dates as text"):
-        fastgp.fit({"x": ["?", *map(form.format, range(1, 30))]}, np.arange(30.0))
-    fastgp.fit({"x": [form.format(row % 12 + 1) for row in range(30)]}, np.arange(30.0))
+AMOUNTS = np.random.default_rng(0).integers(20, 90, 200)
+MEASURED = [
+    *(
+        "${},200",
+        "CHF {}",
+        "{}.5%",
+        "{}%",
+        "{} kg",
+        "{}kg",
+        "{},200",
+        "{},5",
+        "{}.5",
+        "-{}e-3",
+        "{} €",
+        "R$ {}",
+        "Rs {}",
+    ),
+    *("({}.00)", "{} °C", "{} m/s", "{} m2", "pH {}.1", "1 2{}", "{}'000", "<{}", "{} ± 2", "EUR {}.50", "{} sq ft"),
+    *("05-Jan-20{}", "20{}-01-05", "5/1/20{} 12:00", "Jan 5, 20{}", "Fri, 5 Jan 20{}", "20{}-01", "20{}Q1", "1:{}"),
+]
 
 
-@pytest.mark.parametrize("cells", [[f"2024-01-{day:02d}" for day in range(1, 21)], ["?", *map(str, range(19))]])
-def test_repeated_measurements_as_text_are_noticed_unless_declared_to_be_categories(cells):
-    with pytest.warns(UserWarning, match="holds numbers or dates as text"):
-        fastgp.fit({"x": cells * 4}, np.arange(80.0))
-    with pytest.raises(ValueError, match=r"column 'y' of Y holds numbers or dates as text, and has '(\?|2024)"):
-        fastgp.fit(np.arange(80.0), {"y": cells * 4})
-    declared = pytest.importorskip("pandas").Series(cells * 4, dtype="category", name="x")
-    assert len(fastgp.fit(declared, np.arange(80.0)).data.columns[0].categories) == 20
+@pytest.mark.parametrize("rows", [10, 200])
+@pytest.mark.parametrize("form", MEASURED)
+def test_measurements_held_as_text_are_refused(form, rows):
+    cells = list(map(form.format, AMOUNTS[:rows]))
+    for argument, pair in {"X": ({"v": cells}, AMOUNTS[:rows]), "Y": (AMOUNTS[:rows], {"v": cells})}.items():
+        with pytest.raises(
+            ValueError, match=f"column 'v' of {argument} holds .* as text, such as .*; convert"
+        ) as error:
+            fastgp.fit(*pair)
+        assert any(f"{cell!r} at row {row}" in str(error.value) for row, cell in enumerate(cells))
 
 
-def test_categories_that_can_only_be_slips_are_not_taken_silently():
-    posterior = fastgp.fit({"c": ["a", "b"] * 5}, [1.0, 3.0] * 5)
-    with pytest.warns(UserWarning, match="'B ' in column 'c', .* training had 'b'"):
-        posterior.mean({"c": ["B "]})
+@pytest.mark.parametrize("stray", ["<500", "ND", "?", "n.d.", "below limit", ""])
+def test_one_word_among_whole_numbers_is_named(table, stray):
+    cells = [*map(str, AMOUNTS[:7]), stray, *map(str, AMOUNTS[8:])]
+    with pytest.raises(ValueError, match=re.escape(f"such as {stray!r} at row 7")):
+        fastgp.fit(table({"v": cells}), AMOUNTS)
+    with pytest.raises(ValueError, match=re.escape(f"such as {stray!r} at row 7") + ".*likelihood='categorical'"):
+        fastgp.fit(AMOUNTS, cells)
+    with pytest.raises(TypeError, match=re.escape(f"such as {stray!r} at row 7")):
+        fastgp.fit({"v": np.array([*AMOUNTS[:7], stray, *AMOUNTS[8:]], object)}, AMOUNTS)
+    assert len(prepare(pd.Series(cells[8:], dtype="category"), AMOUNTS[8:]).columns[0].categories) > 50
+
+
+@pytest.mark.parametrize(
+    "form", ["Site {}", "g{:02d}", "LOT {}", "{}", "{:03d}", "{0}-{0}", "E{}.9", "{}f3a{}e", "Mark {}"]
+)
+def test_codes_that_repeat_are_categories(form):
+    cells = [form.format(code, code) for code in range(1, 41)] * 3
+    assert len(prepare({"v": cells}, np.arange(120)).columns[0].categories) == 40
+
+
+def test_a_few_amounts_that_repeat_are_categories():
+    assert prepare({"dose": ["5 mg", "10 mg", "0.5 mg"] * 4}, np.arange(12)).categorical_columns == (0,)
+
+
+TOWNS = ["Zürich", "Bern", "1"]
+BY_TOWN = BY_CODE.condition({"c": TOWNS}, [1.0, 2.0, 3.0])
+
+
+def test_every_spelling_of_a_category_is_the_same():
+    respelled = ["Zu\u0308rich", " Bern\u00a0", "1"]
+    assert_close(BY_TOWN.mean({"c": respelled}), [1, 2, 3], 1e-4)
+    assert prepare({"c": TOWNS + respelled}, np.arange(6)).X[:, 0].tolist() == [2, 1, 0] * 2
+    classifier = GP(k.SE(1.0)).condition(np.arange(7), [*TOWNS, *respelled, " "])
+    assert len(classifier.classes) == 3 and classifier.data.count == 6
+    prediction = classifier.predict([0, 1, 2])
+    assert_close(prediction.log_density(respelled), prediction.log_density(TOWNS))
+    with pytest.raises(ValueError, match="NaN in column 'c', first at row 1"):
+        BY_TOWN.mean({"c": ["Bern", " "]})
+
+
+def test_a_slip_in_new_rows_is_matched_and_reported():
+    for slip, value in {"BERN": 2, "01": 3}.items():
+        with pytest.warns(UserWarning, match=f"'{slip}' in column 'c', where training had"):
+            assert_close(BY_TOWN.mean({"c": [slip]}), [value], 1e-4)
+    with pytest.warns(UserWarning, match="has both 'AA' and 'Aa'"):
+        genotypes = BY_CODE.condition({"c": ["AA", "Aa", "B"]}, [1.0, 2.0, 3.0])
+    assert_close(genotypes.mean({"c": ["aa", "Aa"]}), [0, 2], 1e-4)
     with pytest.raises(TypeError, match="number values in column 'c'; expected text"):
-        posterior.mean({"c": [0, 1]})
+        genotypes.mean({"c": [0, 1]})
+
+
+def test_a_column_with_no_known_category_says_so():
+    by_number = BY_CODE.condition({"c": pd.Categorical(CODES)}, CODES)
+    for posterior, new in (BY_TOWN, ["Basel", "Chur"]), (by_number, [7, 8]):
+        with pytest.warns(UserWarning, match=f"no category in column 'c' of X was seen in training.*{new[0]}"):
+            posterior.mean({"c": new})
+
+
+def test_extension_arrays_and_periods():
+    y = pd.Series([1.5, None, 2.5]).convert_dtypes().values
+    months = pd.period_range("2024-01", periods=3, freq="M")
+    for X in months, pd.DataFrame({"t": months}), months.array, pd.Series(months, name="t"):
+        post = GP(k.SE(1.0), noise=1e-9).condition(X, y)
+        assert post.data.X[:, 0].tolist() == [19723, 19754, 19783] and post.data.count == 2
+    assert fastgp.fit(pd.Series([1, 2, 3]).convert_dtypes().values, y).predict(y[[0, 2]]).to_frame().shape[0] == 2
+
+
+def test_a_date_may_be_asked_for_as_text():
+    post = GP(k.SE(1.0), noise=1e-9).condition({"t": DAYS}, [1.0, 3.0, 2.0])
+    assert_close(post.mean({"t": ["2024-03", "2024-03-02", "2024-03-05 00:00"]}), [1, 3, 2], 1e-6)
+    assert_close(post.mean("2024-03-02"), [3], 1e-6)
+    with pytest.raises(ValueError, match="'02/03/2024' in column 't' at row 1; expected a date"):
+        post.mean({"t": ["2024-03-02", "02/03/2024"]})
+    with pytest.raises(TypeError, match="zoned datetime values"):
+        post.mean({"t": ["2024-03-02T00:00Z"]})
 
 
 def test_one_date_is_a_row_and_a_series_is_not():

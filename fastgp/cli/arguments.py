@@ -18,14 +18,20 @@ KERNELS = {
     "matern52": kernels.Matern52,
     "rq": kernels.RationalQuadratic,
 }
+# For each kind of per-value data in `fastgp.data.values`, its option and what its columns hold.
+PER_VALUE_OPTIONS = {
+    "y_var": ("--variances", "known noise variances"),
+}
 OVERVIEW = """\
 Gaussian processes on tables: learn some columns from the others, and predict them with error bars.
 
   fastgp fit train.csv --outputs yield,purity -o model.fastgp
   fastgp predict model.fastgp new.csv -o predicted.csv
 
-Tables are CSV files with a header (.csv, .tsv, also with .gz) or Parquet files (.parquet)."""
-TABLE = "a CSV or Parquet file"
+Tables are CSV files with a header (.csv, .tsv, also with .gz), Parquet files (.parquet) or folders
+of them, or Excel workbooks (.xlsx)."""
+TABLE = "a CSV, Parquet or Excel table"
+RESULT = "a CSV or Parquet file to write"
 MODEL = "the file or folder that `fastgp fit` wrote"
 
 
@@ -73,7 +79,9 @@ def _add_columns(command: Parser) -> None:
     add("--inputs", **NAMES, help="the columns to learn from: numbers, dates or categories (default: all others)")
     add("--ignore", **NAMES, help="columns to leave out of the default inputs, such as a row number")
     add("--categorical", **NAMES, help="columns that hold categories although they look like numbers")
-    add("--variances", **NAMES, help="columns of known noise variances, one for each output")
+    add("--dates", **NAMES, help="columns that hold dates although they look like numbers")
+    for kind, (option, meaning) in PER_VALUE_OPTIONS.items():
+        add(option, **NAMES, dest=kind, help=f"columns of {meaning}, one for each output")
 
 
 def _add_model(command: Parser) -> None:
@@ -100,6 +108,7 @@ def _add_reading(command: Parser, incomplete: str) -> None:
     add("--skip-incomplete", action="store_true", help=f"{incomplete} rows that lack an input, instead of stopping")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or , (default: as the file shows)")
     add("--date-format", metavar="FORMAT", help="such as '%%d/%%m/%%Y' (default: like 2024-01-31 12:00:00)")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the first that has the columns)")
     add("--encoding", type=ENCODING, default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
 
 
@@ -148,7 +157,7 @@ def build_parser() -> Parser:
     )
     predict.add_argument("model", type=Path, metavar="MODEL", help=MODEL)
     predict.add_argument("table", type=Path, metavar="NEW", help=f"{TABLE} with the model's inputs")
-    add_output(predict, "OUT", f"{TABLE} to write")
+    add_output(predict, "OUT", RESULT)
     add = predict.add_mutually_exclusive_group().add_argument
     add("--interval", type=LEVEL, metavar="LEVEL", help="add a_low and a_high, which hold this share of new values")
     add("--mean-only", action="store_true", help="leave out a_std, which takes most of the time on large models")
@@ -162,7 +171,7 @@ def build_parser() -> Parser:
         "  fastgp impute gappy.csv --outputs north,south --inputs day -o filled.csv",
     )
     impute.add_argument("table", type=Path, metavar="TABLE", help=TABLE)
-    add_output(impute, "OUT", f"{TABLE} to write")
+    add_output(impute, "OUT", RESULT)
     _add_columns(impute)
     _add_model(impute)
     _add_reading(impute, "leave unfilled the")

@@ -1,10 +1,11 @@
-"""Cells as numbers, dates or categories. Whatever is none of these, or could be read in two ways, is an error."""
+"""Cells as numbers, dates or categories. Whatever is none of these, or could be read in two ways, is an error.
+
+What a column of text holds, and which categories are the same, is decided in `fastgp.data.tables.text`.
+"""
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -13,18 +14,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgp.cli.console import note
-from fastgp.cli.reading import Rows
+from fastgp.cli.sources import Rows, periods
+from fastgp.data.tables import Field
+from fastgp.data.tables.text import BOOLEANS, MISSING, looks_like, spelling
 from fastgp.linalg.arrays import Array, Indices, Mask
 
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
-# These are loose on purpose: "12 kg", "$5" and "<0.1" make a column numeric, and so are reported as bad numbers.
-LIKE_NUMBER = r"^[-+−<>~(\p{Sc} ]*[.,]?\p{Nd}"
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-LIKE_DATE = rf"(?i)^\d{{1,4}}[-/.]\d\d?[-/.](\d\d?|\d{{4}})($|[T ])|^(\d\d?[- ])?{MONTH}[-. ]+\d|^\d{{4}}-\d\d$"
+TYPED_BY = 10_000  # of a column's first cells
+YEARS = range(1800, 2101)  # outside which digits that fit the date format are more likely altitudes or prices
 GROUPED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-BOOLEAN = "(?i)^(true|false)$"
-TOTAL = r"(?i)^\s*((grand )?totals?|sum|average):?\s*$"
+WHOLE = r"^[-+]?\d{1,3}$"
 WITH_ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
 
 
@@ -32,7 +30,7 @@ def _is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
-def _text(rows: Rows, name: str, missing: list[str] = MISSING) -> pa.ChunkedArray:
+def _text(rows: Rows, name: str, missing: Sequence[str] = MISSING) -> pa.ChunkedArray:
     """Trimmed, with nulls for missing cells."""
     column = rows.column(name)
     try:
@@ -46,27 +44,34 @@ def _matches(text: pa.ChunkedArray, pattern: str) -> int:
     return pc.sum(pc.match_substring_regex(text, pattern), min_count=0).as_py()
 
 
+def _periods(rows: Rows, name: str) -> Any:
+    return periods(rows.source.schema.field(rows.source.position(name)), rows.column(name))
+
+
 def kind_of(rows: Rows, name: str) -> str:
-    """ "number", "date", "duration" or "category". Text is a category only if no cell resembles a number or date."""
-    stored = rows.column(name).type
+    """ "number", "date", "duration" or "category"."""
+    stored, date_format = rows.column(name).type, rows.source.date_format
     if pa.types.is_duration(stored):
         return "duration"
-    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+    if pa.types.is_timestamp(stored) or pa.types.is_date(stored) or _periods(rows, name) is not None:
         return "date"
     if not _is_text(stored):
         return "category" if pa.types.is_dictionary(stored) or pa.types.is_boolean(stored) else "number"
-    text = _text(rows, name)
-    present, dates = len(text) - text.null_count, _matches(text, LIKE_DATE)
-    if 2 * dates > present or _has_date_format(text, rows.source.date_format):
+    with suppress(pa.ArrowException):
+        if date_format is None and rows.column(name)[:TYPED_BY].cast(pa.float64()):
+            return "number"
+    text = _text(rows, name).drop_null()[:TYPED_BY]
+    if date_format is not None and _are_dates(text[:100], date_format):
         return "date"
-    return "number" if not present or _matches(text, LIKE_NUMBER) else "category"
+    return looks_like(text.unique().to_pylist(), len(text), is_typed=False)
 
 
-def _has_date_format(text: pa.ChunkedArray, date_format: str | None) -> bool:
+def _are_dates(text: pa.ChunkedArray, date_format: str) -> bool:
     try:
-        return date_format is not None and bool(_parse_dates(text.drop_null()[:100], date_format))
+        moments = _parse_dates(text, date_format).to_pylist()
     except ValueError:
         return False
+    return bool(moments) and (not text[0].as_py().isdigit() or all(moment.year in YEARS for moment in moments))
 
 
 def _converted(rows: Rows, name: str, text: pa.ChunkedArray, convert: Callable[[Any], Any], problem: str) -> Any:
@@ -88,8 +93,8 @@ def _converted(rows: Rows, name: str, text: pa.ChunkedArray, convert: Callable[[
 def numbers(rows: Rows, name: str) -> Array:
     """NaN where missing."""
     column = rows.column(name)
-    if pa.types.is_duration(column.type):  # as text it would be a count of whichever unit it is stored in
-        raise ValueError(f"{rows.source.path}: column {name!r} holds durations; expected numbers")
+    if pa.types.is_duration(column.type) or _periods(rows, name) is not None:  # stored as counts of some unit
+        raise ValueError(f"{rows.source.path}: column {name!r} holds spans of time; expected numbers")
     is_stored = (
         pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)
     )
@@ -101,14 +106,15 @@ def numbers(rows: Rows, name: str) -> Array:
 
 def _parse_numbers(rows: Rows, name: str) -> pa.ChunkedArray:
     column, mark, is_in_doubt = rows.column(name), rows.source.decimal, rows.source.is_decimal_in_doubt
-    if _is_text(column.type) and mark == "." and not is_in_doubt:
+    if _is_text(column.type) and mark == "." and not (is_in_doubt and _matches(column, GROUPED)):
         with suppress(pa.ArrowException):  # most columns need none of the tidying below
             return column.cast(pa.float64())
     text = _text(rows, name)
-    if _matches(text.drop_null()[:1], BOOLEAN) and _matches(text, BOOLEAN) == len(text) - text.null_count:
+    present = text.drop_null()
+    if _are_booleans(present[:1]) and _are_booleans(present):
         return pc.equal(pc.utf8_lower(text), "true").cast(pa.float64())  # as a data frame's fit has it
-    if is_in_doubt and (row := pc.index(pc.match_substring_regex(text, GROUPED), True).as_py()) >= 0:
-        raise rows.error(row, name, f"the point in {text[row]} may separate thousands; if not, use --decimal .")
+    if is_in_doubt:
+        _refuse_grouped(rows, name, text)
     if mark == ",":  # a point may separate thousands here, so it must not pass
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
     problem = (
@@ -119,9 +125,22 @@ def _parse_numbers(rows: Rows, name: str) -> pa.ChunkedArray:
     return _converted(rows, name, text, lambda cells: cells.cast(pa.float64()), problem)
 
 
-def dates(rows: Rows, name: str) -> pa.ChunkedArray:
-    """These stay in Arrow, since NumPy would forget whether they have a time zone."""
+def _are_booleans(text: pa.ChunkedArray) -> bool:
+    return set(pc.utf8_lower(text).unique().to_pylist()) <= BOOLEANS.keys()
+
+
+def _refuse_grouped(rows: Rows, name: str, text: pa.ChunkedArray) -> None:
+    """Semicolons go with points between thousands. Other delimiters do not say, so there it takes whole numbers too."""
+    grouped, present = _matches(text, GROUPED), len(text) - text.null_count
+    if grouped and (rows.source.delimiter == ";" or 0 < _matches(text, WHOLE) == present - grouped):
+        row = pc.index(pc.match_substring_regex(text, GROUPED), True).as_py()
+        raise rows.error(row, name, f"the point in {text[row]} may separate thousands; if not, use --decimal .")
+
+
+def _dates(rows: Rows, name: str) -> pa.ChunkedArray:
     column, date_format = rows.column(name), rows.source.date_format
+    if (spans := _periods(rows, name)) is not None:
+        column = pa.chunked_array([spans.start_time.to_numpy()])
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return column.cast(pa.timestamp("us", "UTC" if getattr(column.type, "tz", None) else None), safe=False)
     text = _text(rows, name)
@@ -136,10 +155,12 @@ def dates(rows: Rows, name: str) -> pa.ChunkedArray:
     return _converted(rows, name, text, lambda cells: cells.cast(pa.timestamp("us", zone)), problem)
 
 
-def durations(rows: Rows, name: str) -> Array:
+def _durations(rows: Rows, name: str) -> Array:
     column = rows.column(name)
     if not pa.types.is_duration(column.type):
-        raise ValueError(f"{rows.source.path}: column {name!r} holds {column.type}; expected durations, in Parquet")
+        raise ValueError(
+            f"{rows.source.path}: column {name!r} holds {column.type}; expected durations, in Parquet or Excel"
+        )
     return column.to_numpy()
 
 
@@ -152,19 +173,7 @@ def _parse_dates(text: pa.ChunkedArray, date_format: str) -> pa.ChunkedArray:
     )
 
 
-def spelling(category: str) -> str:
-    """One for all the ways in which programs save the same category, such as TRUE, true and True."""
-    text = unicodedata.normalize("NFC", category.strip().replace("\N{NO-BREAK SPACE}", " "))
-    return text.capitalize() if re.match(BOOLEAN, text) else text
-
-
-def categories(rows: Rows, name: str, missing: list[str] = MISSING[:1]) -> Array:
-    """Strings, and None where missing. By default only an empty cell is, since NA may be Namibia."""
-    levels, codes = _coded(rows, name, missing)
-    return np.array([*levels, None], object)[codes]
-
-
-def _coded(rows: Rows, name: str, missing: list[str]) -> tuple[list[str], Indices]:
+def _coded(rows: Rows, name: str, missing: Sequence[str]) -> tuple[list[str], Indices]:
     """The categories in order of appearance, and each row's position among them, or -1."""
     text = _text(rows, name, missing)
     distinct, levels = text.drop_null().unique(), dict[str, int]()
@@ -172,53 +181,36 @@ def _coded(rows: Rows, name: str, missing: list[str]) -> tuple[list[str], Indice
     return list(levels), merged[pc.index_in(text, distinct).fill_null(-1).to_numpy()]
 
 
-def warn_of_lookalikes(rows: Rows, name: str) -> None:
-    """They may be a slip of the keyboard, or distinct like the genotypes Aa and aa, so only the user can merge them."""
-    seen: dict[str, str] = {}
-    for category in _coded(rows, name, MISSING)[0]:
-        bare = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", category))).replace(" ", "")
-        if (first := seen.setdefault(bare.casefold().rstrip("."), category)) != category:
-            note(f"warning: column {name!r} has both {first!r} and {category!r}, which count as different")
-            return
+def read_column(rows: Rows, name: str, kind: str) -> Field:
+    """As `fastgp.fit` takes it. A "label" is a category in an output."""
+    if kind in ("category", "label"):
+        levels, codes = _coded(rows, name, MISSING if kind == "label" else [""])
+        return Field(name, np.array([*levels, None], object)[codes], "category", codes < 0)
+    if kind == "date":
+        moments = _dates(rows, name)
+        values, kind = moments.to_numpy(), "zoned datetime" if moments.type.tz else "datetime"
+    else:
+        values = (numbers if kind == "number" else _durations)(rows, name)
+    return Field(name, values, kind, np.isnan(values))
 
 
-def labels(rows: Rows, name: str) -> Array:
-    return categories(rows, name, MISSING)
+def read_columns(rows: Rows, kinds: Mapping[str, str]) -> dict[str, Field]:
+    return {name: read_column(rows, name, kind) for name, kind in kinds.items()}
 
 
-def read_columns(rows: Rows, kinds: Mapping[str, str]) -> dict[str, Any]:
-    """Columns by name, as `fastgp.fit` takes them. A "label" is a category in an output."""
-    readers: dict[str, Callable[[Rows, str], Any]]
-    readers = {"number": numbers, "date": dates, "duration": durations, "category": categories, "label": labels}
-    return {name: readers[kind](rows, name) for name, kind in kinds.items()}
-
-
-def read_inputs(rows: Rows, kinds: Mapping[str, str], skip_incomplete: bool) -> tuple[Mask, dict[str, Any]]:
+def read_inputs(rows: Rows, kinds: Mapping[str, str], skip_incomplete: bool) -> tuple[Mask, dict[str, Field]]:
     """Which rows have every input, and their inputs."""
-    columns, complete = read_columns(rows, kinds), np.ones(len(rows), bool)
-    for name, values in columns.items():
-        missing = is_missing(values)
-        if missing.any() and not skip_incomplete:
+    fields, complete = read_columns(rows, kinds), np.ones(len(rows), bool)
+    for name, field in fields.items():
+        if field.missing.any() and not skip_incomplete:
             remedy = "fill it in, use --skip-incomplete, or fit without this column"
-            raise rows.error(int(missing.argmax()), name, f"this input is missing; {remedy}")
-        complete &= ~missing
-    return complete, columns if complete.all() else read_columns(rows.take(complete), kinds)
+            raise rows.error(int(field.missing.argmax()), name, f"this input is missing; {remedy}")
+        complete &= ~field.missing
+    return complete, fields if complete.all() else {name: field.take(complete) for name, field in fields.items()}
 
 
 def split(rows: Rows, name: str) -> dict[str, Indices]:
     """The positions of each group's rows. Those whose group is empty are under ""."""
-    levels, codes = _coded(rows, name, MISSING[:1])
+    levels, codes = _coded(rows, name, [""])
     parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes + 1))[:-1])
     return {group: positions for group, positions in zip(["", *levels], parts, strict=True) if len(positions)}
-
-
-def refuse_totals(rows: Rows) -> None:
-    """A spreadsheet's last row of sums would pass for an observation."""
-    for name, column in zip(rows.source.names, rows.table.columns, strict=True):
-        if rows.source.is_text and _matches(column[-1:], TOTAL) and _matches(column, TOTAL) == 1:
-            raise rows.error(-1, name, f"{column[-1].as_py()!r} marks a row of totals; delete that row")
-
-
-def is_missing(values: Any) -> Mask:
-    values = np.asarray(values)
-    return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from fastgp.posterior.summary import printable
+
+# The library's messages give remedies as keywords, which here are options.
+KEYWORD = re.compile(r"\b(likelihood|solver|warp|objective|restarts|effort)='?(\w+)'?")
 
 
 def note(text: str) -> None:
@@ -21,7 +25,8 @@ def reason(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     is_expected = isinstance(error, ValueError | TypeError | MemoryError | OSError) and str(error)
-    return " ".join((str(error) if is_expected else f"{type(error).__name__}: {error}").splitlines())
+    message = " ".join((str(error) if is_expected else f"{type(error).__name__}: {error}").splitlines())
+    return KEYWORD.sub(r"--\1 \2", message).replace("max_memory", "--max-memory")
 
 
 def report(as_json: bool, facts: Mapping[str, Any], text: str) -> None:

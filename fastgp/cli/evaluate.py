@@ -7,9 +7,9 @@ from argparse import Namespace
 from fastgp.cli import cells
 from fastgp.cli.console import report
 from fastgp.cli.models import Models
-from fastgp.cli.reading import open_table
 from fastgp.cli.routing import Router
 from fastgp.cli.scores import Scores
+from fastgp.cli.sources import open_table
 
 
 def run(given: Namespace) -> int:
@@ -29,7 +29,8 @@ def run(given: Namespace) -> int:
         with Router(models, given.skip_incomplete, "evaluate") as router:
             for rows in source.slices(roles.width):
                 for positions, posterior, X in router.shares(rows):
-                    scores.add(posterior, posterior.predict(X), cells.read_columns(rows.take(positions), present))
+                    truth = cells.read_columns(rows.take(positions), present)
+                    scores.add(posterior, posterior.predict(X), {name: field.values for name, field in truth.items()})
     if not scores.by_output():
         raise ValueError(f"{given.table or given.model} has no value of {', '.join(roles.outputs)} to score")
     title = "Leave-one-out scores" if given.table is None else f"Scores on {given.table}"

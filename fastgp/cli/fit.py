@@ -5,15 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from fastgp.cli.console import note, reason, report
 from fastgp.cli.scores import Scores
 from fastgp.cli.show import facts_of
 from fastgp.cli.training import read_training
-from fastgp.cli.writing import check_destination
-from fastgp.gp import fit
-from fastgp.io.writing import DOCUMENT
+from fastgp.cli.writing import begins_as_a_model, check_destination
 from fastgp.posterior.base import Posterior
 
 
@@ -21,7 +18,7 @@ def run(given: Namespace) -> int:
     check_destination(given.out, given.table, is_folder=given.by is not None)
     if given.out.suffix.lower() in (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx"):
         raise ValueError(f"-o {given.out} is named as a table, but fit writes a model; use a name like model.fastgp")
-    if given.out.is_file() and given.out.stat().st_size and not _begins_as_a_model(given.out):
+    if given.out.is_file() and given.out.stat().st_size and not begins_as_a_model(given.out):
         raise ValueError(f"-o {given.out} exists and is not a saved model; choose another name, or delete it")
     training = read_training(given, given.by)
     with _workers(given):
@@ -29,17 +26,11 @@ def run(given: Namespace) -> int:
             from fastgp.cli.groups import fit_groups
 
             return fit_groups(training, given.out, given.json)
-        posterior = fit(*training.whole()[1], **training.options)
+        posterior = training.fit()[1]
         posterior.save(given.out)
         if not given.no_summary:
             _summarise(posterior, Scores(training.roles), given.json)
     return 0
-
-
-def _begins_as_a_model(path: Path) -> bool:
-    """A zip names its first member in its first bytes, so a truncated model may be replaced too."""
-    with path.open("rb") as file:
-        return DOCUMENT.encode() in file.read(64)
 
 
 def _summarise(posterior: Posterior, scores: Scores, as_json: bool) -> None:

@@ -12,22 +12,20 @@ import pyarrow.compute as pc
 
 from fastgp.cli import cells
 from fastgp.cli.console import report
-from fastgp.cli.reading import is_parquet, refuse_other_formats
+from fastgp.cli.sources import is_parquet
 from fastgp.cli.training import read_training
-from fastgp.cli.writing import as_text, check_destination, extended, with_nulls, write_table
+from fastgp.cli.writing import as_text, check_result, extended, with_nulls, write_table
 from fastgp.data.tables import wide
-from fastgp.gp import fit
 
 
 def run(given: Namespace) -> int:
-    check_destination(given.out, given.table)
-    refuse_other_formats(given.out)
+    check_result(given.out, given.table)
     training = read_training(given)
     rows, source, outputs = training.rows, training.rows.source, training.roles.outputs
     if training.roles.classes:
         raise ValueError("impute fills in numbers, but the outputs are classes; use fit and predict")
-    used, dataset = training.whole()
-    prediction = fit(*dataset, **training.options).impute()
+    used, posterior = training.fit()
+    prediction = posterior.impute()
     table, deviations, counts = rows.table, [], {}
     for name, mean, std in zip(outputs, wide(prediction.mean).T, wide(prediction.std).T, strict=True):
         values = cells.numbers(rows, name).copy()

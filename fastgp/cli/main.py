@@ -10,12 +10,18 @@ import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Any
 
 from fastgp.cli.arguments import build_parser
 from fastgp.cli.console import note, reason
 
-EXTRAS = {"pyarrow": "pyarrow", "dask": "'dask[distributed]'", "distributed": "'dask[distributed]'"}
+STOPS = signal.SIGTERM, signal.SIGHUP
+EXTRAS = {
+    "pyarrow": "pyarrow",
+    "openpyxl": "openpyxl",
+    "pandas": "pandas",
+    "dask": "'dask[distributed]'",
+    "distributed": "'dask[distributed]'",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,12 +30,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = parser.parse_args(words or ["--help"])
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A job scheduler's request to stop is treated like Ctrl-C, so that no worker or partial file is left behind.
-    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A request to stop, or a closed terminal, is treated like Ctrl-C, so that no worker or partial file is left
+    # behind. A signal that is ignored, as under nohup, stays so.
+    before = {number: signal.signal(number, _stop) for number in STOPS if signal.getsignal(number) != signal.SIG_IGN}
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-            warnings.filterwarnings("ignore", ".* numbers or dates as text")  # here only --categorical leaves them so
             status = _run(given)
             sys.stdout.flush()
             return status
@@ -44,23 +50,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         library = EXTRAS.get(str(error.name).partition(".")[0]) if isinstance(error, ModuleNotFoundError) else None
         note(f"error: this needs a library: pip install {library}" if library else f"error: {reason(error)}")
     finally:
-        signal.signal(signal.SIGTERM, on_terminate)
+        for number, handler in before.items():
+            signal.signal(number, handler)
     return 1
 
 
 def _run(given: Namespace) -> int:
     command = importlib.import_module(f"fastgp.cli.{given.command}")
     gc.freeze()  # searching the libraries for garbage, now and at exit, would take a tenth of a small job's time
-    sys.meta_path.insert(0, blocker := _WithoutPandas())
-    try:
-        return command.run(given)
-    finally:
-        sys.meta_path.remove(blocker)
+    return command.run(given)
 
 
-class _WithoutPandas:
-    """PyArrow imports pandas, if it can, on making its first array. That would double a small job's time."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
+def _stop(*_: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # both a terminal and its shell send it, and the second would cut in
+    raise KeyboardInterrupt

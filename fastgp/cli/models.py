@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
+from fastgp.cli.console import note
 from fastgp.cli.roles import Roles
 from fastgp.io.files import replacing
 from fastgp.io.reading import load
@@ -60,17 +61,21 @@ class Models:
         """Why a group has no model, if it has none."""
         if self.index is None or group in self._loaded:
             return None
+        if group in self.index.files and (self.path / self.index.files[group]).exists():
+            return None
         if group in self.index.failures:
             return f"its fit failed: {self.index.failures[group]}"
-        if group not in self.index.files:
-            return "it was not in the training table"
-        return None if (self.path / self.index.files[group]).exists() else "its fit has not ended; run it again"
+        return (
+            "its fit has not ended; run it again" if group in self.index.files else "it was not in the training table"
+        )
 
     def __getitem__(self, group: str | None) -> Posterior:
         if group not in self._loaded:
             assert self.index is not None and group is not None
             if lack := self.lack(group):
                 raise ValueError(f"{self.path} has no model for the group {group!r}: {lack}")
+            if group in self.index.failures:
+                note(f"warning: the last fit of group {group!r} failed, so its earlier model is used")
             if self._bytes > CACHE_BYTES:
                 self._loaded, self._bytes = {}, 0
             self._loaded[group] = load(self.path / self.index.files[group])

@@ -10,16 +10,15 @@ import pyarrow as pa
 
 from fastgp.cli.console import report
 from fastgp.cli.models import Models
-from fastgp.cli.reading import Rows, open_table, refuse_other_formats
 from fastgp.cli.roles import Roles, class_probabilities
 from fastgp.cli.routing import Router
-from fastgp.cli.writing import check_destination, extended, with_nulls, write_table
+from fastgp.cli.sources import Rows, open_table
+from fastgp.cli.writing import check_result, extended, with_nulls, write_table
 from fastgp.data.tables import wide
 
 
 def run(given: Namespace) -> int:
-    check_destination(given.out, given.model, given.table)
-    refuse_other_formats(given.out)
+    check_result(given.out, given.model, given.table)
     models = Models(given.model)
     if models.roles.classes and (given.interval or given.mean_only):
         raise ValueError(f"--interval and --mean-only are for numbers, but {given.model} predicts classes")

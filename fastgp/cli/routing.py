@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from fastgp.cli import cells
 from fastgp.cli.console import note
 from fastgp.cli.models import Models
-from fastgp.cli.reading import Rows
-from fastgp.linalg.arrays import Indices
+from fastgp.cli.sources import Rows
+from fastgp.data.tables import Field
+from fastgp.linalg.arrays import Array, Indices
 from fastgp.posterior.base import Posterior
 from fastgp.runtime.progress import Progress
 
@@ -25,7 +26,7 @@ class Router(Progress):
         self._skip_incomplete = skip_incomplete
         self._novelties: dict[str, str] = {}
 
-    def shares(self, rows: Rows) -> Iterator[tuple[Indices, Posterior, dict[str, Any]]]:
+    def shares(self, rows: Rows) -> Iterator[tuple[Indices, Posterior, Array]]:
         """The positions of some of the rows, the posterior that predicts them, and their inputs."""
         roles = self.models.roles
         self.step(len(rows))
@@ -41,20 +42,19 @@ class Router(Progress):
                     continue
                 problem = f"there is no model for {group!r} ({lack}); --skip-incomplete passes over such rows"
                 raise rows.error(kept[members[0]], str(roles.by), problem)
-            X = inputs if group is None else {name: values.take(members) for name, values in inputs.items()}
+            X = inputs if group is None else {name: field.take(members) for name, field in inputs.items()}
             self.skipped -= len(members)
-            self._match_categories(self.models[group], X)
-            yield kept[members], self.models[group], X
+            yield kept[members], self.models[group], self._points(self.models[group], X)
 
-    def _match_categories(self, posterior: Posterior, X: dict[str, Any]) -> None:
-        """Spells them as the model does, which may have been fitted in Python, and notes any that are new to it."""
-        for name, column in zip(X, posterior.data.columns or (), strict=False):
-            if column.categories and (unknown := set(X[name].tolist()).difference(column.categories)):
-                own = {cells.spelling(category): category for category in column.categories}
-                for category in unknown.intersection(own):
-                    X[name][X[name] == category] = own[category]
-                if new := unknown.difference(own):
-                    self._novelties.setdefault(name, min(new))
+    def _points(self, posterior: Posterior, X: dict[str, Field]) -> Array:
+        """The inputs as numbers. Categories that are new to the model are reported once, at the end."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "no category in column")
+            points, grown = posterior.data.admit("the table", X)
+        for name, before, after in zip(X, posterior.data.columns or (), grown.columns or (), strict=False):
+            if new := after.categories[len(before.categories) :]:
+                self._novelties.setdefault(name, min(new))
+        return points
 
     def __enter__(self) -> Router:
         return self

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.cli.cells import is_missing, spelling
 from fastgp.cli.console import aligned
 from fastgp.cli.roles import Roles, class_name, class_probabilities, classes_of
-from fastgp.data.tables import wide
+from fastgp.data.tables import nulls, wide
+from fastgp.data.tables.text import spelling
 from fastgp.linalg.arrays import Array
 from fastgp.posterior.base import Posterior
 
@@ -47,7 +47,7 @@ class Scores:
                 self._accumulate(name, terms | {"coverage_95": covered[seen, j]})
 
     def _add_classes(self, name: str, probabilities: dict[str, Array], truth: Array) -> None:
-        if (seen := ~is_missing(truth)).any():
+        if (seen := ~nulls(truth)).any():
             table = np.column_stack(list(probabilities.values()))[seen]
             names = np.array([spelling(class_name(value)) for value in truth[seen].tolist()])
             is_true = names[:, None] == np.array(list(map(spelling, probabilities)))

@@ -2,69 +2,101 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fastgp import kernels, likelihoods
 from fastgp.cli import cells
-from fastgp.cli.arguments import KERNELS
+from fastgp.cli.arguments import KERNELS, PER_VALUE_OPTIONS
 from fastgp.cli.console import note
-from fastgp.cli.reading import Rows, open_table
 from fastgp.cli.roles import Roles, class_name
-from fastgp.gp import split_options
+from fastgp.cli.sources import Rows, open_table
+from fastgp.data.tables import Field, listed, text
+from fastgp.data.values import PER_VALUE
+from fastgp.gp import fit, split_options
 from fastgp.linalg.arrays import Array, Mask
+from fastgp.posterior.base import Posterior
 
 # Fewer rows than this may well each have a category of their own.
 LEAST_IDENTIFIERS = 10
+LAST_ROWS = 10  # in which a spreadsheet's summaries are looked for
+SUMMARY = re.compile(
+    r"(\S+ )?(?P<sub>sub[- ]?)?totals?|sum|average|avg|mean|median|st(d|andard)?[. ]*dev(iation)?", re.IGNORECASE
+)
+
+
+class Dataset(NamedTuple):
+    """The arguments of `fastgp.fit` that are data."""
+
+    X: dict[str, Field]
+    Y: dict[str, Field]
+    per_value: dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Training:
     rows: Rows
     roles: Roles
-    variances: list[str]
+    per_value: dict[str, list[str]]  # for each kind that was given, its column for each output
     skip_incomplete: bool
     options: dict[str, Any]
 
-    def dataset(self, rows: Rows) -> tuple[Mask, tuple[Any, ...]]:
-        """Which of the rows are used, and their (X, Y, y_var)."""
+    def dataset(self, rows: Rows) -> tuple[Mask, Dataset]:
+        """Which of the rows are used, and their data."""
         used, X = cells.read_inputs(rows, self.roles.inputs, self.skip_incomplete)
         rows = rows if used.all() else rows.take(used)
         Y = cells.read_columns(rows, self.roles.outputs)
-        known = [cells.numbers(rows, name) for name in self.variances]
-        for name, values in Y.items():
-            if cells.is_missing(values).all():
+        for name, field in Y.items():
+            if field.missing.all():
                 raise ValueError(f"the output {name!r} has no value in any row that has every input")
-            if self.roles.outputs[name] == "number":
-                self._refuse_impossible(rows, name, values)
-        for name, variance, values in zip(self.variances, known, Y.values(), strict=False):
-            for row in np.flatnonzero(~(variance >= 0) & ~cells.is_missing(values))[:1]:
-                raise rows.error(int(row), name, f"the variance is {variance[row]}; expected 0 or more")
-        return used, (X, Y, np.column_stack(known) if known else None)
+            if field.kind == "number":
+                self._refuse_impossible(rows, name, field.values)
+        per_value = {
+            kind: np.column_stack([_beside(rows, kind, name, y) for name, y in zip(names, Y.values(), strict=True)])
+            for kind, names in self.per_value.items()
+        }
+        # Their kinds are settled, so `fit` need not doubt them again.
+        X, Y = ({name: field._replace(is_declared=True) for name, field in part.items()} for part in (X, Y))
+        return used, Dataset(X, Y, per_value)
 
     def _refuse_impossible(self, rows: Rows, name: str, values: Array) -> None:
         """`fit` would too, but could not name the row of the file."""
         wrong, expected = likelihoods.NAMED[self.options.get("likelihood", "gaussian")].impossible(values)
+        if self.options.get("likelihood") == "categorical" and len(self.roles.classes[name]) > 2:
+            wrong, expected = values % 1 != 0, "classes that are whole numbers or text"
         if "warp" in self.options:
             wrong, expected = values <= 0, "positive values, under --warp"
         for row in np.flatnonzero(wrong & ~np.isnan(values))[:1]:
             raise rows.error(int(row), name, f"the value is {values[row]:g}; expected {expected}")
 
-    def whole(self) -> tuple[Mask, tuple[Any, ...]]:
-        used, dataset = self.dataset(self.rows)
+    def fit(self) -> tuple[Mask, Posterior]:
+        """Which rows are used, and one model of them all."""
+        used, (X, Y, per_value) = self.dataset(self.rows)
         if not used.all():
             note(f"left out {np.count_nonzero(~used):,} of {len(used):,} rows, which lack an input")
-        return used, dataset
+        return used, fit(X, Y, **per_value, **self.options)
+
+
+def _beside(rows: Rows, kind: str, name: str, output: Field) -> Array:
+    values = cells.numbers(rows, name)
+    Y = output.values if output.kind == "number" else np.where(output.missing, np.nan, 0.0)
+    for row in np.flatnonzero(PER_VALUE[kind].wrong(values, Y))[:1]:
+        raise rows.error(int(row), name, f"the value is {values[row]:g}; expected {PER_VALUE[kind].expected}")
+    return values
 
 
 def read_training(given: Namespace, by: str | None = None) -> Training:
     grouping = [] if by is None else [by]
-    named = [*given.outputs, *given.inputs, *given.ignore, *given.variances, *grouping]
-    source = open_table(given.table, named + given.categorical, given)
+    per_value = {kind: names for kind in PER_VALUE_OPTIONS if (names := getattr(given, kind))}
+    beside = dict.fromkeys(name for names in per_value.values() for name in names)  # outputs may share one
+    named = [*given.outputs, *given.inputs, *given.ignore, *beside, *grouping]
+    source = open_table(given.table, named + given.categorical + given.dates, given)
 
     def as_in_file(names: list[str]) -> list[str]:
         return [source.names[source.position(name)] for name in names]
@@ -72,20 +104,25 @@ def read_training(given: Namespace, by: str | None = None) -> Training:
     for name, count in Counter(taken := as_in_file(named)).items():
         if count > 1:
             raise ValueError(f"the column {name!r} is named {count} times; give each column one role")
-    if given.variances and len(given.variances) != len(given.outputs):
-        raise ValueError(f"--variances names {len(given.variances)} columns; expected one for each output")
+    for kind, names in per_value.items():
+        if len(names) != len(given.outputs):
+            raise ValueError(f"{PER_VALUE_OPTIONS[kind][0]} names {len(names)} columns; expected one for each output")
     rows = source.read()
     if not len(rows):
         raise ValueError(f"{given.table} has a header but no rows")
-    cells.refuse_totals(rows)
-    categorical = as_in_file(given.categorical)
+    declared = dict.fromkeys(as_in_file(given.categorical), "category") | dict.fromkeys(as_in_file(given.dates), "date")
+    _refuse_summaries(rows, declared)
 
     def kinds(names: list[str]) -> dict[str, str]:
-        return {name: "category" if name in categorical else cells.kind_of(rows, name) for name in names}
+        found = {name: declared.get(name) or cells.kind_of(rows, name) for name in names}
+        years = [name for name in names if found[name] == "date" and given.date_format == "%Y"]
+        if given.dates:
+            return found | {name: "number" for name in years if name not in declared}
+        if len(years) > 1:
+            raise ValueError(f"the columns {listed(years)} may all hold years; name those that do with --dates")
+        return found
 
     inputs = kinds(as_in_file(given.inputs) or _default_inputs(rows, taken))
-    if not given.inputs:
-        _refuse_identifiers(rows, inputs)
     outputs = kinds(as_in_file(given.outputs))
     for name, kind in outputs.items():
         if kind not in ("number", "category"):
@@ -94,8 +131,8 @@ def read_training(given: Namespace, by: str | None = None) -> Training:
     roles = Roles(inputs, outputs, by and as_in_file(grouping)[0], _classes(rows, outputs, given.likelihood))
     for name, kind in (inputs | outputs | dict.fromkeys(as_in_file(grouping), "category")).items():
         if kind in ("category", "label"):
-            cells.warn_of_lookalikes(rows, name)
-    return Training(rows, roles, given.variances, given.skip_incomplete, _options(given))
+            _review_categories(rows, name, kind, may_identify=name in inputs and not given.inputs)
+    return Training(rows, roles, per_value, given.skip_incomplete, _options(given))
 
 
 def _default_inputs(rows: Rows, taken: list[str]) -> list[str]:
@@ -106,12 +143,25 @@ def _default_inputs(rows: Rows, taken: list[str]) -> list[str]:
     return names
 
 
-def _refuse_identifiers(rows: Rows, inputs: dict[str, str]) -> None:
-    for name, kind in inputs.items():
-        if kind == "category" and LEAST_IDENTIFIERS <= len(rows) == len(set(cells.categories(rows, name))):
-            raise ValueError(
-                f"the text in column {name!r} differs in every row; leave it out with --ignore or --inputs"
-            )
+def _refuse_summaries(rows: Rows, declared: dict[str, str]) -> None:
+    """A spreadsheet's rows of sums or means would pass for observations. A category of that name would recur."""
+    columns = zip(rows.source.names, rows.table.columns, strict=True) if rows.source.is_sheet else ()
+    for name, column in columns:
+        last = column[-LAST_ROWS:].to_pylist() if name not in declared and column.type == "string" else []
+        for row, cell in enumerate(last, -len(last)):
+            word = SUMMARY.fullmatch(cell.partition("(")[0].strip(" :."))
+            if word and (word["sub"] or pc.sum(pc.equal(column, cell)).as_py() == 1):
+                remedy = "delete such rows, or if it is a category, name the column in --categorical"
+                raise rows.error(row, name, f"{cell!r} marks a row of totals; {remedy}")
+
+
+def _review_categories(rows: Rows, name: str, kind: str, may_identify: bool) -> None:
+    field = cells.read_column(rows, name, kind)
+    levels = dict.fromkeys(field.present())
+    if may_identify and LEAST_IDENTIFIERS <= len(rows) == len(levels) + field.missing.any():
+        raise ValueError(f"the text in column {name!r} differs in every row; leave it out with --ignore or --inputs")
+    if warning := text.lookalikes(name, [level for level in levels if level not in text.MISSING]):
+        note(f"warning: {warning}")
 
 
 def _classes(rows: Rows, outputs: dict[str, str], likelihood: str | None) -> dict[str, list[str]]:
@@ -121,8 +171,8 @@ def _classes(rows: Rows, outputs: dict[str, str], likelihood: str | None) -> dic
     if "label" not in outputs.values() and likelihood not in ("bernoulli", "categorical"):
         return {}
     return {
-        name: list(map(class_name, sorted(set(values[~cells.is_missing(values)].tolist()))))
-        for name, values in cells.read_columns(rows, outputs).items()
+        name: list(map(class_name, sorted(set(field.present()))))
+        for name, field in cells.read_columns(rows, outputs).items()
     }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -15,8 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgp.cli.models import INDEX
-from fastgp.cli.reading import Rows, Source, compression, is_parquet
+from fastgp.cli.sources import OTHER_FORMATS, WORKBOOKS, Rows, Source, compression, is_parquet, periods
 from fastgp.io.files import replacing
+from fastgp.io.writing import DOCUMENT
 from fastgp.linalg.arrays import Array
 
 # What a spreadsheet would run as a formula. A number is harmless, and so is a lone sign.
@@ -29,7 +31,7 @@ def check_destination(out: Path, *inputs: Path, is_folder: bool = False) -> None
     if str(out) == "-":
         raise ValueError("-o takes the name of a file; results are not written to standard output")
     for path in filter(Path.exists, inputs):
-        if out.exists() and (out.samefile(path) or path.is_dir() and _is_model_in(path, out)):
+        if out.exists() and out.samefile(path) or path.is_dir() and _is_part_of(path, out):
             raise ValueError(f"-o {out} would overwrite the input {path}; choose another name")
     if not out.resolve().parent.is_dir():
         raise ValueError(f"-o {out} is in a folder that does not exist")
@@ -37,9 +39,26 @@ def check_destination(out: Path, *inputs: Path, is_folder: bool = False) -> None
         raise ValueError(f"-o {out} exists and is not a {'folder, which --by writes' if is_folder else 'file'}")
 
 
-def _is_model_in(folder: Path, path: Path) -> bool:
+def _is_part_of(folder: Path, path: Path) -> bool:
+    """Of a folder of models, or of Parquet files."""
     path = path.resolve()
-    return path.parent.samefile(folder) and (path.name == INDEX or path.suffix == ".fastgp")
+    is_own = path.name == INDEX or path.suffix == ".fastgp" if (folder / INDEX).exists() else is_parquet(path)
+    return is_own and folder.resolve() in path.parents
+
+
+def check_result(out: Path, *inputs: Path) -> None:
+    """`check_destination` for a table."""
+    check_destination(out, *inputs)
+    if out.name == INDEX or out.is_file() and begins_as_a_model(out):
+        raise ValueError(f"-o {out} would overwrite a saved model; choose another name")
+    if out.name.lower().endswith(OTHER_FORMATS + WORKBOOKS):
+        raise ValueError(f"-o {out} is named as another format; expected CSV (.csv, .tsv, .csv.gz) or .parquet")
+
+
+def begins_as_a_model(path: Path) -> bool:
+    """A zip names its first member in its first bytes, so a truncated model is known too."""
+    with path.open("rb") as file:
+        return DOCUMENT.encode() in file.read(64)
 
 
 def with_nulls(values: Array) -> pa.Array:
@@ -52,8 +71,12 @@ def extended(rows: Rows, columns: list[tuple[str, pa.Array]]) -> pa.Table:
     for name, count in Counter(rows.source.names + names).items():
         if count > 1 and name in names:
             raise ValueError(f"the result would have two columns named {name!r}; rename the one in {rows.source.path}")
-    arrays = [*rows.table.columns, *(values for _, values in columns)]
-    return pa.table(arrays, rows.table.column_names + names, metadata=rows.table.schema.metadata)
+    table = rows.table
+    fields = [*table.schema, *(pa.field(name, values.type) for name, values in columns)]
+    metadata = table.schema.metadata
+    if described := table.schema.pandas_metadata:  # pandas would cast the new names to the old ones' type
+        metadata |= {b"pandas": json.dumps(described | {"column_indexes": []})}
+    return pa.table([*table.columns, *(values for _, values in columns)], schema=pa.schema(fields, metadata))
 
 
 def write_table(path: Path, source: Source, tables: Iterator[pa.Table]) -> None:
@@ -95,12 +118,18 @@ def _write_csv(stream: Any, tables: Iterator[pa.Table], source: Source, delimite
     first = next(tables)
     header = pa.table([[name] for name in first.column_names], first.column_names)
     for table in chain([header, first], tables):
-        cells = [*table.columns[:copied], *(as_text(column, source.decimal) for column in table.columns[copied:])]
+        cells = table.columns
+        for position in range(copied, len(cells)):
+            if (spans := periods(table.field(position), cells[position])) is not None:
+                cells[position] = pa.chunked_array([pa.array(spans.astype(str).tolist(), pa.string(), spans.isna())])
+            cells[position] = as_text(cells[position], source.decimal)
         _write_lines(stream, [_quoted(column.combine_chunks(), delimiter) for column in cells], delimiter)
 
 
 def as_text(column: Any, decimal: str) -> Any:
     """Values as CSV cells. Text that a spreadsheet would run gets the apostrophe that keeps it text."""
+    if pa.types.is_duration(column.type):
+        return _durations_as_text(column)
     try:
         text = column.cast(pa.string()).fill_null("")
     except pa.ArrowException:
@@ -109,6 +138,17 @@ def as_text(column: Any, decimal: str) -> Any:
         return text if decimal == "." else pc.replace_substring(text, ".", decimal)
     runs = pc.and_not(pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, NUMBER))
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _durations_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Such as "2 days 01:30:00", which pandas reads back. Arrow would give a bare count of the stored unit."""
+    unit = column.type.unit
+    per_day = np.timedelta64(1, "D") // np.timedelta64(1, unit)
+    days, rest = np.divmod(column.cast(pa.int64()).fill_null(0).to_numpy(), per_day)
+    clock = pa.array(rest * (86_400 * 10**9 // per_day), pa.time64("ns")).cast(pa.string())
+    clock = pc.replace_substring_regex(clock, r"\.?0*$", "")
+    text = pc.binary_join_element_wise(pa.array(days).cast(pa.string()), clock, " days ")
+    return pc.if_else(column.is_null(), "", text)
 
 
 def _characters(text: pa.StringArray) -> pa.Buffer:

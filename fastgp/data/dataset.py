@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -105,7 +106,7 @@ class Data:
         """`points`, and these data with codes for any categories that are new."""
         columns = self.columns or (Column(None),) * self.d
         wanted = None if columns[0].name is None else [column.name or "" for column in columns]
-        fields = tables.read(name, X, wanted, text=bool(self.categorical_columns))
+        fields = tables.read(name, X, wanted, text=any(column.kind != "number" for column in columns))
         if fields is None:
             return as_points(name, X, self.d), self
         if len(fields) != self.d:
@@ -114,6 +115,14 @@ class Data:
             )
         points, grown = tables.encode(name, fields, columns)
         points = as_points(name, points, names=[one.name for one in fields])
+        for position in self.categorical_columns:
+            codes, given = points[:, position], fields[position]
+            if not given.missing.all() and not np.isin(codes, self.X[:, position]).any():
+                warnings.warn(
+                    f"no category in column {self.input_names[position]!r} of {name} was seen in training, so all "
+                    f"count as new; the first is {given.present()[0]!r}",
+                    stacklevel=2,
+                )
         return points, self if grown == columns else replace(self, columns=grown)
 
     def values(self, name: str, Y: Any, rows: int, partial: bool = False) -> Array:

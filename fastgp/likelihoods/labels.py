@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,51 +16,17 @@ from fastgp.linalg.arrays import Array, column_label
 MOST_CLASSES = 256
 
 
-def read(argument: str, Y: Any, wanted: Sequence[str] | None = None) -> list[Field]:
-    """The columns of an array or a table."""
-    if (fields := tables.read(argument, Y, wanted, text=True)) is not None:
-        return fields
-    array = np.asanyarray(Y)
-    if array.ndim not in (1, 2) or array.size == 0 or array.dtype.kind not in "fiubT":
-        raise ValueError(f"{argument} has {array.dtype} shaped {array.shape}; expected values shaped (n,) or (n, m)")
-    values, kind = np.asarray(array).reshape(len(array), -1), {"b": "boolean", "T": "category"}.get(array.dtype.kind)
-    missing = np.ma.getmaskarray(array).reshape(values.shape) | (values != values)
-    return [Field(None, column, kind or "number", gaps) for column, gaps in zip(values.T, missing.T, strict=True)]
-
-
-def is_vector(Y: Any) -> bool:
-    if isinstance(Y, np.ndarray) and Y.dtype.names or isinstance(Y, Mapping) or hasattr(Y, "columns"):
-        return False
-    return np.ndim(Y) == 1
+read, is_vector = tables.read_outputs, tables.is_vector
 
 
 def implied(Y: Any) -> Likelihood | None:
     """Classes for boolean, text or categorical columns. None if all the columns are numbers."""
-    if isinstance(Y, np.ndarray) and Y.dtype.kind in "fiu":
-        return None
-    fields = tables.read("Y", Y, text=True)
-    if fields is None and not _holds_labels(Y):
-        return None
-    fields = fields or read("Y", Y)
-    for j in np.flatnonzero(list(map(tables.is_unparsed, fields)))[:1]:
-        odd = min(map(str, fields[j].present()), key=lambda text: sum(map(str.isdigit, text)))
-        raise ValueError(
-            f"{_where('Y', fields, int(j))} holds numbers or dates as text, and has {odd!r}; convert it, with NaN for "
-            "a missing value, or give likelihood='categorical' if these are classes"
-        )
-    are_labels = [field.kind in ("boolean", "category") for field in fields]
+    are_labels = tables.are_labels(Y)
     if not any(are_labels):
         return None
     if all(are_labels):
         return Categorical() if len(are_labels) == 1 else Bernoulli()
     return PerOutput(tuple(Bernoulli() if flag else Gaussian() for flag in are_labels))
-
-
-def _holds_labels(Y: Any) -> bool:
-    try:
-        return np.asanyarray(Y).dtype.kind in "bT"
-    except ValueError:
-        return False  # ragged, which is explained when Y is read as numbers
 
 
 def _where(argument: str, fields: Sequence[Field], j: int) -> str:
@@ -88,6 +54,8 @@ def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
     if field.kind not in ("number", "boolean", "category"):
         raise TypeError(f"{where} has {field.kind} values; expected labels that are booleans, text or numbers")
     classes = sorted(set(field.values[~field.missing].tolist()))
+    if all(isinstance(label, str) for label in classes):
+        classes = sorted(tables.text.merged(classes).values())
     if field.kind == "number" and (odd := [c for c in classes if abs(c) == np.inf or len(classes) > 2 and c % 1]):
         row = np.flatnonzero(~field.missing & np.isin(field.values, odd))[0]
         raise ValueError(
@@ -116,6 +84,9 @@ def encode(argument: str, likelihoods: Sequence[Likelihood], fields: Sequence[Fi
         rows, where = np.flatnonzero(~field.missing), _where(argument, fields, j)
         if isinstance(likelihood, Labels):
             positions = {label: position for position, label in enumerate(likelihood.classes)}
+            if field.is_text and all(isinstance(label, str) for label in likelihood.classes):
+                meant = tables.text.matched(field.distinct().difference(positions), likelihood.classes, loosely=False)
+                positions |= {label: positions.get(same, -1) for label, same in meant.items()}
             codes[rows, j] = [positions.get(label, -1) for label in field.values[rows].tolist()]
             wrong, expected = codes[rows, j] < 0, f"one of the classes {tables.listed(likelihood.classes)}"
         elif field.is_text:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from functools import partial
@@ -19,6 +21,8 @@ Rows = TypeVar("Rows", bound=Array | tuple[Array, ...])
 
 # A worker factorises the model again before it predicts, so it needs this many rows to be worth having.
 LEAST_ROWS = 10_000
+# Items are read ahead, for each worker, up to the first count, and on to the second while that is quick and small.
+LEAST_AHEAD, MOST_AHEAD, AHEAD_SECONDS, AHEAD_BYTES = 4, 128, 0.05, 4 << 20
 
 
 def worker_count() -> int:
@@ -65,23 +69,38 @@ def stream(
 def stream_past_deaths(
     function: Callable[[Item], Result], numbered: Iterator[tuple[int, Item]], n_jobs: int, ordered: bool
 ) -> Generator[tuple[int, Result | MemoryError], None, None]:
-    """`stream` for items with their positions, in which one that kills its worker loses no other."""
+    """`stream` for items with their positions, in which one that kills its worker loses no other.
+
+    joblib asks for items on a thread of its own, where a database's cursor would refuse. So they are read here.
+    """
     from concurrent.futures import BrokenExecutor
 
     answer, unanswered = partial(_at_position, function), {}
 
-    def dispatched() -> Iterator[tuple[int, Item]]:
-        for position, item in numbered:
-            unanswered[position] = item
-            yield position, item
+    ready: deque[tuple[int, Item]] = deque()
 
-    while True:
+    def read_ahead() -> bool:
+        deadline = time.monotonic() + AHEAD_SECONDS
+        while len(ready) < n_jobs * MOST_AHEAD and (pair := next(numbered, None)) is not None:
+            ready.append(pair)
+            is_costly = time.monotonic() > deadline or len(ready) * sys.getsizeof(pair[1]) > n_jobs * AHEAD_BYTES
+            if is_costly and len(ready) >= n_jobs * LEAST_AHEAD:
+                break
+        return bool(ready)
+
+    def dispatched() -> Iterator[tuple[int, Item]]:
+        while ready:
+            position, unanswered[position] = pair = ready.popleft()
+            yield pair
+
+    while read_ahead():
         try:
             with closing(stream(answer, dispatched(), n_jobs, ordered)) as results:
                 for position, result in results:
                     del unanswered[position]
                     yield position, result
-            return
+                    if len(ready) < n_jobs * MOST_AHEAD // 2:
+                        read_ahead()
         except BrokenExecutor:
             # Any of the items under way may have killed the worker. Run alone, only the culprit does so again.
             for position in list(unanswered):

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import re
+import datetime as dt
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastgp.data.tables import text
 from fastgp.data.tables.frames import is_table
-from fastgp.data.tables.reading import Field, read
+from fastgp.data.tables.reading import Field, from_array, read
 from fastgp.linalg.arrays import Array, as_floats
 
 KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
-UNPARSED = re.compile(r" *[-+]?\.?\d[-+\d.,/: eETZ]*")
-GAP = re.compile(r"\W*(n/?a|nan|null|missing)?\W*", re.IGNORECASE)
-FEW_LEVELS = 12  # so many numbers as text may well be doses or months
 
 
 @dataclass(frozen=True)
@@ -43,26 +41,22 @@ def _categories(field: Field) -> tuple[str, ...]:
     if not (field.is_text or _has_long_codes(field)):
         return ()
     found = sorted(field.distinct())
-    if is_unparsed(field, found):
-        warnings.warn(
-            f"column {field.name!r} holds numbers or dates as text, such as {found[len(found) // 2]!r}, so each is a "
-            "category unlike all others; convert the column, leave it out, or give it a categorical type",
-            stacklevel=2,
-        )
+    refuse_unparsed("X", field, found, "give it a categorical type, as with astype('category')")
+    found = sorted(text.merged(found).values())
+    if not field.is_declared and (warning := text.lookalikes(field.name, found)):
+        warnings.warn(warning, stacklevel=2)
     return tuple(found)
 
 
-def is_unparsed(field: Field, found: Collection[str] = ()) -> bool:
-    """Whether its text looks like measurements: many decimals or dates, or whole numbers with gaps or few repeats.
-
-    `found` is its distinct values, if they are already known.
-    """
-    if not field.is_text or field.is_declared:
-        return False
-    found = found or field.distinct()
-    alike = list(filter(UNPARSED.fullmatch, found))
-    measured = len(alike) if any(map(GAP.fullmatch, found)) else len(alike) - sum(map(str.isdigit, alike))
-    return measured > FEW_LEVELS or len(alike) > max(FEW_LEVELS, len(field.values) / 2)
+def refuse_unparsed(argument: str, field: Field, levels: Sequence[str], remedy: str) -> None:
+    """Measurements held as text would each be a category unlike all others. `remedy` is for true categories."""
+    if field.is_text and not field.is_declared and (kind := text.looks_like(levels, len(field.values))) != "category":
+        cell = text.odd_one(levels)
+        where = argument if field.name is None else f"column {field.name!r} of {argument}"
+        raise ValueError(
+            f"{where} holds {kind}s as text, such as {cell!r} at row {np.argmax(field.values == cell)}; convert it, as "
+            f"with pd.to_{'numeric' if kind == 'number' else 'datetime'}, or if these are categories, {remedy}"
+        )
 
 
 def _has_long_codes(field: Field) -> bool:
@@ -75,16 +69,12 @@ def encode(argument: str, fields: Sequence[Field], columns: Sequence[Column]) ->
     points, grown = np.empty((len(columns), len(fields[0].values))), list(columns)
     for position, (field, column) in enumerate(zip(fields, columns, strict=True)):
         if _can_match(field, column):
-            codes = {category: code for code, category in enumerate(column.categories)}
-            present = field.present()
-            found = {value: codes.setdefault(str(value), len(codes)) for value in dict.fromkeys(present)}
-            points[position] = np.nan
-            points[position, ~field.missing] = np.fromiter(map(found.get, present), np.intp, len(present))
-            grown[position] = replace(column, categories=tuple(codes))
-            _warn_of_lookalikes(argument, column, grown[position].categories[len(column.categories) :])
-        else:
-            _require_kind(argument, field, column, position)
-            points[position] = field.numbers()
+            points[position], grown[position] = _coded(argument, field, column)
+            continue
+        if field.is_text and "datetime" in column.kind:
+            field = _as_dates(argument, field)
+        _require_kind(argument, field, column, position)
+        points[position] = field.numbers()
     return np.ascontiguousarray(points.T), tuple(grown)
 
 
@@ -92,17 +82,45 @@ def _can_match(field: Field, column: Column) -> bool:
     """7 can be matched with "7". But 7.0 would pass for a new category, and so would 7 among words."""
     if not column.categories or field.values.dtype.kind == "f":
         return False
-    return field.kind != "number" or any(map(UNPARSED.fullmatch, column.categories))
+    return field.kind != "number" or any(level.lstrip("-").isdigit() for level in column.categories)
 
 
-def _warn_of_lookalikes(argument: str, column: Column, new: Sequence[str]) -> None:
-    known = {category.strip().casefold(): category for category in column.categories} if new else {}
-    for category in [category for category in new if category.strip().casefold() in known][:1]:
-        warnings.warn(
-            f"{argument} has {category!r} in column {column.name!r}, which counts as a new category, "
-            f"though training had {known[category.strip().casefold()]!r}",
-            stacklevel=2,
-        )
+def _coded(argument: str, field: Field, column: Column) -> tuple[Array, Column]:
+    codes, present = {level: code for code, level in enumerate(column.categories)}, field.present()
+    levels = {value: str(value) for value in dict.fromkeys(present)}
+    if new := [level for level in levels.values() if level not in codes]:
+        meant = text.matched(new, column.categories, loosely=not field.is_declared)
+        for level in [level for level in meant if text.spelling(level) != text.spelling(meant[level])][:1]:
+            warnings.warn(
+                f"{argument} has {level!r} in column {column.name!r}, where training had {meant[level]!r}; "
+                "they are taken to be the same",
+                stacklevel=2,
+            )
+        for level in meant.values():
+            codes.setdefault(level, len(codes))
+        column = replace(column, categories=tuple(codes))
+        codes |= {level: codes[same] for level, same in meant.items()}
+    found = {value: codes.get(level, np.nan) for value, level in levels.items()}
+    coded = np.full(len(field.values), np.nan)
+    coded[~field.missing] = np.fromiter(map(found.get, present), np.float64, len(present))
+    return coded, column
+
+
+def _as_dates(argument: str, field: Field) -> Field:
+    """Text for a column that is known to hold dates. Only ISO 8601 will do, since 01/02/2024 has two meanings."""
+    dates: dict[str, dt.datetime | None] = dict.fromkeys(text.MISSING)
+    for cell in dict.fromkeys(present := field.present()):
+        whole = f"{cell}-01" if len(cell) == len("2024-01") else cell.strip().replace("Z", "+00:00")
+        try:
+            dates[cell] = None if cell in text.MISSING else dt.datetime.fromisoformat(whole)
+        except ValueError:
+            raise ValueError(
+                f"{argument} has {cell!r} in column {field.name!r} at row {np.argmax(field.values == cell)}; "
+                "expected a date, or text like '2024-01-31' or '2024-01-31 12:00'"
+            ) from None
+    values = np.full(len(field.values), None)
+    values[~field.missing] = list(map(dates.get, present))
+    return from_array(argument, field.name, values)
 
 
 def _require_kind(argument: str, field: Field, column: Column, position: int) -> None:
@@ -113,7 +131,8 @@ def _require_kind(argument: str, field: Field, column: Column, position: int) ->
     expected = "text" if column.categories else plain(column.kind)
     if found != expected and not field.missing.all():
         name = position if field.name is None else field.name
-        raise TypeError(f"{argument} has {found} values in column {name!r}; expected {expected} values")
+        such = f", not {text.odd_one(sorted(field.distinct()))!r}" if field.is_text else ""
+        raise TypeError(f"{argument} has {found} values in column {name!r}; expected {expected} values{such}")
 
 
 def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -> Array:

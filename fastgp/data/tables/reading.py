@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import datetime as dt
 import numbers
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgp.data.tables.frames import as_name, as_narwhals, listed, raw_labels
-from fastgp.linalg.arrays import Array, Mask
+from fastgp.linalg.arrays import Array, Indices, Mask
 
 EPOCH, DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
 
@@ -30,6 +30,9 @@ class Field(NamedTuple):
             return (self.values - EPOCH if self.values.dtype.kind == "M" else self.values) / DAY
         filled = np.where(self.missing, np.nan, self.values) if self.missing.any() else self.values
         return filled.astype(np.float64, copy=False)
+
+    def take(self, rows: Indices | Mask) -> Field:
+        return self._replace(values=self.values[rows], missing=self.missing[rows])
 
     def present(self) -> list[Any]:
         """The values that are not missing. `str` of each is its category."""
@@ -54,11 +57,11 @@ def _from_series(argument: str, name: str | None, series: Any) -> Field:
         raise TypeError(f"{argument} has {dtype} in column {name!r}; expected one value in each cell")
     if dtype in (nw.Categorical, nw.Enum):
         return Field(name, series.to_numpy(), "category", missing, is_declared=True)
-    found = _from_array(argument, name, series.to_numpy(), missing)
+    found = from_array(argument, name, series.to_numpy(), missing)
     return found._replace(kind="zoned datetime") if getattr(dtype, "time_zone", None) else found
 
 
-def _from_array(argument: str, name: str | None, values: np.ndarray, missing: Mask | None = None) -> Field:
+def from_array(argument: str, name: str | None, values: np.ndarray, missing: Mask | None = None) -> Field:
     if values.ndim != 1 or values.dtype.kind not in "fiubMmUTO":
         raise TypeError(
             f"{argument} has {values.dtype} shaped {values.shape} in column {name!r}; "
@@ -101,6 +104,9 @@ def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: 
         return timed(present, "timedelta64[us]", "duration")
     if only(numbers.Number, np.bool_) and not any(issubclass(found, complex) for found in types):
         return Field(name, values, "boolean" if types and only(bool, np.bool_) else "number", missing)
+    if types and all(found.__name__ == "Period" for found in types):  # of pandas, each taken at its start
+        starts = {period: period.start_time for period in set(present)}
+        return timed(list(map(starts.get, present)), "datetime64[us]", "datetime")
     if only(str):
         return Field(name, values, "category", missing)
     if only(dt.datetime) and all(time.tzinfo for time in present):
@@ -110,7 +116,12 @@ def _from_objects(argument: str, name: str | None, values: np.ndarray, missing: 
         return timed(present, "datetime64[us]", "datetime")
     held = " and ".join(sorted(found.__name__ for found in types))
     where = "" if name is None else f" in column {name!r}"
-    raise TypeError(f"{argument} has {held}{where}; expected a column of only numbers, only text or only dates")
+    rarest = min(types, key=Counter(map(type, present)).__getitem__)
+    row = next(row for row in np.flatnonzero(~missing) if type(values[row]) is rarest)
+    raise TypeError(
+        f"{argument} has {held}{where}, such as {values[row]!r} at row {row}; "
+        "expected only numbers, only text or only dates, with None for a missing value"
+    )
 
 
 def read(argument: str, value: Any, wanted: Sequence[str] | None = None, text: bool = False) -> list[Field] | None:
@@ -162,12 +173,14 @@ def _numbers_in_bulk(frame: Any, names: set[str]) -> dict[str, Field]:
 
 
 def _from_entry(argument: str, name: str, entry: Any) -> Field:
+    if isinstance(entry, Field):
+        return entry
     if (series := as_narwhals(entry)) is not None:
         return _from_series(argument, name, series)
     values = np.atleast_1d(entry)
     # NumPy would turn a list's numbers and NaNs into text if there is any text beside them.
     is_coerced = values.dtype.kind == "U" and isinstance(entry, list | tuple)
-    return _from_array(argument, name, np.array(entry, dtype=object) if is_coerced else values)
+    return from_array(argument, name, np.array(entry, dtype=object) if is_coerced else values)
 
 
 def _equally_long(argument: str, fields: list[Field]) -> list[Field]:
@@ -182,11 +195,13 @@ def _equally_long(argument: str, fields: list[Field]) -> list[Field]:
 
 def _read_unnamed(argument: str, value: Any, text: bool) -> list[Field] | None:
     try:
-        array = np.asanyarray([value] if isinstance(value, dt.date | np.datetime64) else value)
+        array = np.asanyarray(value)
     except ValueError:
         return None  # ragged, which `as_floats` explains
     if text and array.dtype.kind == "U":
         array = np.array(value, dtype=object)
+    if isinstance(value, str | dt.date | dt.timedelta | np.datetime64 | np.timedelta64):
+        array = array[None]
     if array.dtype.kind not in "OMm" or array.ndim not in (1, 2) or array.size == 0:
         return None
-    return [_from_array(argument, None, column) for column in array.reshape(len(array), -1).T]
+    return [from_array(argument, None, column) for column in array.reshape(len(array), -1).T]
