@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from fastgp.aliases import ParameterLike, TableLike
+from fastgp.data import tables
 from fastgp.data.dataset import Data, prepare
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.default import fit_prior
@@ -92,11 +93,11 @@ class GP(Prior, Fittable):
         likelihood = self.likelihood or labels.implied(Y) or (Gaussian() if is_inference(self.solver) else None)
         if not isinstance(likelihood, Likelihood):
             return super().read_data(X, Y, y_var)
-        columns = labels.read("Y", Y)
+        columns = tables.read_outputs("Y", Y)
         likelihood = labels.with_classes(likelihood, columns, self.likelihood is None)
         refuse_known_variance(y_var, likelihood)
         codes = labels.encode("Y", likelihood.per_output(len(columns)), columns)
-        data = prepare(X, Y, codes=codes[:, 0] if labels.is_vector(Y) else codes)
+        data = prepare(X, Y, codes=codes[:, 0] if tables.is_vector(Y) else codes)
         return self.replace(likelihood=likelihood), data
 
     def check_data(self, data: Data) -> None:

@@ -214,10 +214,10 @@ def _mean_vector(gp: GP) -> Array:
     return np.empty(0) if gp.mean is None or gp.is_fixed("mean") and not np.any(gp.mean) else np.ravel(gp.mean)
 
 
-def _width(gp: GP) -> int:
+def _width(kernel: k.Kernel, mean: Any) -> int:
     """The number of inputs, as far as the model shows it."""
-    widths = [1, np.size(getattr(gp.mean, "slope", 0))]
-    for _, part in gp.kernel.walk():
+    widths = [1, np.size(getattr(mean, "slope", 0))]
+    for _, part in kernel.walk():
         if columns := getattr(part, "columns", None):
             widths += [column + 1 for column in columns if isinstance(column, int)]
         else:
@@ -243,7 +243,7 @@ def to_gpml(gp: GP, d: int | None = None) -> tuple[Any, dict[str, Any]]:
     ]
     if gp.kernel.spans_outputs or any(np.size(value) > 1 for value in levels):
         raise ValueError("gp has several outputs; GPML's functions describe one")
-    cov, vector = _named(gp.kernel, d or _width(gp))
+    cov, vector = _named(gp.kernel, d or _width(gp.kernel, gp.mean))
     with np.errstate(divide="ignore"):  # a variance of zero is −inf, there as here
         lik = 0.5 * float(np.log(gp.parameters["noise"]).item())
         return cov, {"mean": _mean_vector(gp), "cov": np.log(vector), "lik": lik}

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, as_floats, read_only
+from fastgp.data.tables import as_days
+from fastgp.linalg.arrays import Array, Mask, as_floats, read_only
 
 # "variance" is non-negative, or if a matrix, positive semi-definite.
 Domain = Literal["positive", "variance", "real"]
@@ -31,6 +32,8 @@ class Parameter:
     def __post_init__(self) -> None:
         if self.bounds is not None and (not isinstance(self.bounds, tuple | list) or len(self.bounds) != 2):
             raise ValueError(f"bounds is {self.bounds!r}; expected (low, high)")
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", tuple(as_days(bound)[0] for bound in self.bounds))
         if not (self.prior is None or self.prior == "default" or hasattr(self.prior, "logpdf")):
             raise TypeError(f"prior is {self.prior!r}; expected an object with a logpdf method, or 'default'")
         if self.bounds is not None and not np.all(np.less(*self.limits)):
@@ -102,6 +105,9 @@ class Component:
     A parameter's attribute is its plain value. Any `Fixed` or `Parameter` it came in is kept as its rule.
     """
 
+    distances: ClassVar[tuple[str, ...]] = ()  # the parameters that are in the units of their columns
+    durations: ClassVar[Mapping[str, Mask]] = {}  # which of their entries came as durations; an instance has its own
+
     def __post_init__(self) -> None:
         self.__dict__["_rules"] = {}
         self._assign({name: getattr(self, name) for name, about in _declared(type(self)).items() if about})
@@ -113,10 +119,20 @@ class Component:
                 self.__dict__["_rules"] = {**self.own_rules, name: value}
                 value = value.value
             if about and value is not None and not self._is_setting(name, value):
-                value = _checked(name, value, about["domain"])
+                value = _checked(name, self._in_days(name, value), about["domain"])
                 self._check_bounds(name, value)
             self.__dict__[name] = value
         self.check()
+
+    def _in_days(self, name: str, value: Any) -> Any:
+        """A distance may be a duration. That is noted, so that it can be refused for a column that is not a time."""
+        if name not in self.distances:
+            return value
+        value, are_spans = as_days(value)
+        if are_spans is not None or name in self.durations:
+            others = {other: flags for other, flags in self.durations.items() if other != name}
+            self.__dict__["durations"] = others if are_spans is None else others | {name: are_spans}
+        return value
 
     def _check_bounds(self, name: str, value: float | Array) -> None:
         rule = self.own_rules.get(name)

@@ -76,9 +76,9 @@ def with_cell(row, column, text, table=CLEAN):
     return "".join(",".join(cells) + "\n" for cells in rows)
 
 
-def day_first(text):
+def day_first(text, form="%d/%m/%Y"):
     for day in DAYS.tolist():
-        text = text.replace(str(day), day.strftime("%d/%m/%Y"))
+        text = text.replace(str(day), day.strftime(form))
     return text
 
 
@@ -101,6 +101,8 @@ def test_a_fit_without_its_summary_saves_the_same_model(run, expected):
 SPELLINGS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "dates with slashes": CLEAN.replace("2024-01-", "2024/01/"),
+    "months by name": day_first(CLEAN, "%d-%b-%Y"),
+    "months in full": day_first(CLEAN, '"%B %d, %Y"'),
     "typeset minus signs": CLEAN.replace(",-", ",\N{MINUS SIGN}"),
     "tabs": CLEAN.replace(",", "\t"),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -141,6 +143,7 @@ FAULTS = {
     "row 5, column 'x': this input is missing": with_cell(5, "x", ""),
     "row 5, column 'b': the value is infinite": with_cell(5, "b", "inf"),
     "row 2, column 'day': '01/01/2024' is not a date": day_first(CLEAN),
+    "as in --date-format '%m/%d/%Y'\n": day_first(CLEAN, "%m/%d/%Y"),
     "row 7, column 'day': '2024-02-30' is not a date": with_cell(7, "day", "2024-02-30"),
     "row 6: expected 6 fields, as in the header, but found 7": with_cell(6, "x", "1,5"),
     "row 6, column 'b': a quote opens here": with_cell(6, "b", '"1'),

@@ -71,3 +71,20 @@ def test_per_value_data_must_be_aligned_too(kind):
 def test_rows_without_labels_pair_by_position():
     for pair in (SORTED.x, SORTED.y), (SORTED.x, SORTED.y.to_numpy()), (DATED.index, SORTED.y):
         assert prepare(*pair).Y[:, 0].tolist() == SORTED.y.tolist()
+
+
+@pytest.mark.parametrize("likelihood", [None, "poisson"])
+def test_new_rows_must_be_aligned_too(likelihood):
+    post, x = fastgp.fit(SORTED.x, SORTED.y, likelihood=likelihood), SORTED.x
+    for call in (
+        lambda y: post.update(x, y),
+        lambda y: post.predict(x, given=y),
+        lambda y: post.log_predictive_density(x, y),
+        lambda y: post.predict(x).row_log_density(y),
+        lambda y: post.loo().log_density(y),
+        lambda y: post.predict(x, y_var=None if likelihood else y, given=y if likelihood else None),
+        lambda y: fastgp.from_long(x, y, SORTED.z),
+    ):
+        call(SORTED.y)
+        with pytest.raises(ValueError, match="same index in different orders"):
+            call(FRAME.y)

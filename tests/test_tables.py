@@ -182,12 +182,14 @@ def test_to_frame(inputs, outputs):
     X = pd.DataFrame(inputs, index=np.arange(N)[::-1] + 100)
     prediction = MODEL.condition(X, outputs).predict(X)
     frame = prediction.to_frame()
-    assert list(frame) == ["a_mean", "a_std", "a_latent_std", "b_mean", "b_std", "b_latent_std"]
+    moments = ["a_mean", "a_std", "a_latent_std", "b_mean", "b_std", "b_latent_std"]
+    assert list(frame) == [*moments, "a_low", "a_high", "b_low", "b_high"]
+    assert list(prediction.to_frame(interval=None)) == moments
     assert frame.index.equals(X.index)
     assert_close(frame["b_std"].to_numpy(), prediction.std[:, 1], 0)
     assert isinstance(MODEL.condition(X, outputs).predict(pl.DataFrame(inputs)).to_frame(), pl.DataFrame)
     unnamed = GP(k.SE(1.0), noise=0.1).condition([0, 1], [1, 2]).predict([0.5])
-    assert unnamed.to_frame("polars").columns == ["mean", "std", "latent_std"]
+    assert unnamed.to_frame("polars").columns == ["mean", "std", "latent_std", "low", "high"]
 
 
 CODES = np.tile([1, 2, 3], 4)
@@ -354,3 +356,42 @@ def test_one_date_is_a_row_and_a_series_is_not():
     np.testing.assert_array_equal(by_day.mean(frame["day"][3]), by_day.mean(frame[3:4]))
     with pytest.raises(ValueError, match="X is a series, which is one column"):
         fastgp.fit(frame, np.arange(9.0)).mean(frame.iloc[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"warp": "log"}, {"likelihood": "poisson"}])
+def test_a_frame_has_the_distributions_own_intervals(options):
+    prediction = fastgp.fit(np.arange(40.0), {"y": AMOUNTS[:40]}, **options).predict([1.0, 50.0])
+    for frame, level in (prediction.to_frame(), 0.95), (prediction.to_frame(interval=0.5), 0.5):
+        assert_close(frame[["y_low", "y_high"]].to_numpy().T, np.squeeze(prediction.interval(level)))
+
+
+def test_only_outputs_that_are_not_labels_have_intervals():
+    y = {"high": AMOUNTS[:40] > 50, "y": AMOUNTS[:40] + np.arange(40) % 7}
+    assert [name for name in fastgp.fit(AMOUNTS[:40], y).predict([30]).columns() if "_low" in name] == ["y_low"]
+
+
+@pytest.mark.parametrize("span", [pd.Timedelta("36h"), dt.timedelta(hours=36), np.timedelta64(36, "h")])
+def test_a_distance_in_time_may_be_a_duration(span, inputs, outputs, tmp_path):
+    def model(length):
+        period = fastgp.Parameter(2 * length, bounds=(length, 4 * length))
+        cycle = k.Periodic(1.0, columns="when", period=period) * k.SE(fastgp.Fixed(length), columns="when")
+        return GP(cycle + k.SE([2.0, length], columns=["size", "when"]), noise=0.1)
+
+    assert model(span).log_likelihood(inputs, outputs["a"]) == model(1.5).log_likelihood(inputs, outputs["a"])
+    model(span).fit(inputs, outputs["a"]).save(tmp_path / "model")
+    assert fastgp.load(tmp_path / "model").gp.parameters["kernel.0.1.lengthscale"] == 1.5
+    for X in inputs["size"], inputs:
+        with pytest.raises(ValueError, match="period is a duration, but the column '(x0|size)' holds no times"):
+            GP(k.Periodic(period=span)).fit(X, outputs["a"])
+    with pytest.raises(TypeError, match="lengthscale"):
+        k.Periodic(span)
+
+
+def test_a_picture_takes_dates_as_text(inputs, outputs):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    post = fastgp.fit(inputs, outputs["a"], kernel=k.SE(fastgp.Fixed(3.0)))
+    text, date = (
+        fastgp.plot.fit(post, "size", at={"when": when}, ax=pyplot.Figure().subplots()).lines[0].get_ydata()
+        for when in ("2024-03-01", START)
+    )
+    assert_close(text, date, 0)

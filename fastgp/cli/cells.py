@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from fastgp.linalg.arrays import Array, Indices, Mask
 
 TYPED_BY = 10_000  # of a column's first cells
 YEARS = range(1800, 2101)  # outside which digits that fit the date format are more likely altitudes or prices
+NAMED_MONTHS = ["%d %b %Y", "%b %d %Y"]
+NUMBERED_MONTHS = ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y", "%m/%d/%y", "%Y.%m.%d", "%Y-%m"]
 GROUPED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 WHOLE = r"^[-+]?\d{1,3}$"
 WITH_ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
@@ -147,12 +150,26 @@ def _dates(rows: Rows, name: str) -> pa.ChunkedArray:
     if date_format is not None:
         problem = f"is not a date in the format {date_format!r}"
         return _converted(rows, name, text, lambda cells: _parse_dates(cells, date_format), problem)
-    zone = "UTC" if _matches(text.drop_null()[:1], WITH_ZONE) else None
+    first = text.drop_null()[:1]
+    if _matches(first, "[A-Za-z]{3}"):  # a month's name leaves no doubt
+        words = pc.replace_substring_regex(pc.replace_substring_regex(text, "[-/., ]+", " "), r"(\pL{3})\pL+", r"\1")
+        for named in _formats_of(words.drop_null()[:1], NAMED_MONTHS):
+            return _converted(
+                rows, name, words, partial(_parse_dates, date_format=named), "is not a date like the first"
+            )
+    zone = "UTC" if _matches(first, WITH_ZONE) else None
     example = "2024-01-31T12:00:00Z, with a zone as above" if zone else "2024-01-31 or 2024-01-31 12:00:00"
-    problem = f"is not a date like {example}; correct it, or give the format, as in --date-format '%d/%m/%Y'"
+    # 01/02/2024 is never guessed at, since the next file may not show which is the day.
+    fitting = _formats_of(text.drop_null()[:100], NUMBERED_MONTHS) or NUMBERED_MONTHS[:1]
+    options = " or ".join(f"--date-format {one!r}" for one in fitting)
+    problem = f"is not a date like {example}; correct it, or give the format, as in {options}"
     # Arrow takes neither 2024/01/31 nor more digits than the unit holds.
     text = pc.replace_substring_regex(pc.replace_substring(text, "/", "-"), r"(\.\d{6})\d+", r"\1")
     return _converted(rows, name, text, lambda cells: cells.cast(pa.timestamp("us", zone)), problem)
+
+
+def _formats_of(text: pa.ChunkedArray, formats: Sequence[str]) -> list[str]:
+    return [date_format for date_format in formats if _are_dates(text, date_format)]
 
 
 def _durations(rows: Rows, name: str) -> Array:

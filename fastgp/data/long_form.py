@@ -34,6 +34,7 @@ def from_long(X: Any, output: Any, value: Any) -> Wide:
 
     Records of different outputs at equal inputs share a row. A repeat of one output gets a row of its own.
     """
+    tables.require_aligned(X=X, output=output, value=value)
     data, ids = prepare(X, value), np.asarray(output)
     if data.m > 1:
         raise ValueError(f"value has shape {data.Y.shape}; expected one value for each record, ({data.n},)")

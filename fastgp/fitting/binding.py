@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from fastgp.parameters import Component, Fixed, Self
 
 def bind(model: Self, data: Data) -> Self:
     """The model as it applies to these data. Binding it again changes nothing."""
-    if data.columns is None and data.named_outputs is None:
+    if data.columns is None and data.named_outputs is None and not _has_durations(model):
         return model
-    model = _rewritten(model, lambda part: _with_positions(part, data))
+    model = _rewritten(model, lambda part: _with_times(_with_positions(part, data), data))
     if not data.categorical_columns:
         return model
     claimed = {c for _, part in model.walk() if isinstance(part, kernels.Categorical) for c in _read(part, data)}
@@ -40,6 +41,22 @@ def _with_positions(part: Component, data: Data) -> Component:
         if any(isinstance(item, str) for item in given):
             part = part.replace(**{keyword: [names.index(item) if isinstance(item, str) else item for item in given]})
     return part
+
+
+def _has_durations(part: Component) -> bool:
+    return bool(part.durations) or any(_has_durations(child) for _, child in part.children())
+
+
+def _with_times(part: Component, data: Data) -> Component:
+    """A duration has become days, which are the unit only of a column of times."""
+    for name, are_spans in part.durations.items():
+        for position, is_span in zip(_read(part, data), cycle(are_spans)):
+            if is_span and (data.columns is None or data.columns[position].kind in ("number", "category")):
+                raise ValueError(
+                    f"{name} is a duration, but the column {data.input_names[position]!r} holds no times; "
+                    "give a number in that column's units, or give the kernel only the times, with columns="
+                )
+    return part.at(durations={}) if part.durations else part
 
 
 def _read(kernel: Any, data: Data) -> Sequence[int]:

@@ -42,6 +42,7 @@ class Scaled(Kernel):
     columns: Any = None
     ard: bool = True
 
+    distances: ClassVar[tuple[str, ...]] = ("lengthscale",)
     lowers_to: ClassVar[type[Factor]] = factors.Euclidean
     profile: ClassVar[str] = "squared_exponential"
 
@@ -155,6 +156,7 @@ class Periodic(Scaled):
 
     period: Any = parameter("positive")
 
+    distances = ("period",)
     lowers_to = factors.Periodic
 
     def _completed(self, factor: Factor, scope: Scope) -> Factor:

@@ -16,9 +16,6 @@ from fastgp.linalg.arrays import Array, column_label
 MOST_CLASSES = 256
 
 
-read, is_vector = tables.read_outputs, tables.is_vector
-
-
 def implied(Y: Any) -> Likelihood | None:
     """Classes for boolean, text or categorical columns. None if all the columns are numbers."""
     are_labels = tables.are_labels(Y)

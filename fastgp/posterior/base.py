@@ -125,6 +125,7 @@ class Posterior(Generic[AnyModel]):
         `given` holds outputs already known at those rows, and NaN elsewhere. All of them inform every row, except
         in an `Autoregressive`, where a value informs the later outputs of its own row.
         """
+        tables.require_aligned(X=X, y_var=y_var, given=given)
         points = self._points(X)
         y_var = self.data.beside(len(points), None, y_var=y_var).get("y_var")
         given = None if given is None else self.conditioned.read_outputs("given", given, len(points), partial=True)
@@ -173,6 +174,7 @@ class Posterior(Generic[AnyModel]):
 
     def update(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None) -> Posterior[AnyModel]:
         """The posterior with these rows added, at the same parameters. An exact solver takes O(n²) a value."""
+        tables.require_aligned(X=X, Y=Y, y_var=y_var)
         points, data = self.data.admit("X", X)
         values = self.conditioned.read_outputs("Y", Y, len(points))
         data = data.extended(points, values, **data.beside(len(points), values, y_var=y_var)).owned()

@@ -55,7 +55,7 @@ class ThroughLikelihood(Latent):
         names, parts = self.data.named_outputs, self.likelihood.per_output(self.data.m)
         present = (tables.names_of(Y) if partial else None) or ()
         kept = [j for j, output in enumerate(names or ()) if output in present] or list(range(self.data.m))
-        fields = labels.read(name, Y, names and [names[j] for j in kept])
+        fields = tables.read_outputs(name, Y, names and [names[j] for j in kept])
         values = np.full((rows, self.data.m), np.nan)
         values[:, kept] = as_outputs(name, labels.encode(name, [parts[j] for j in kept], fields), rows, len(kept))
         return values

@@ -84,11 +84,11 @@ class Prediction(ABC):
 
     def log_density(self, Y: TableLike) -> Array:
         """The log density of each value of Y, which is shaped like `mean`. NaN where Y is."""
-        return self._log_density(self._read(Y))
+        return self._log_density(self._paired(Y))
 
     def row_log_density(self, Y: TableLike) -> Array:
         """(n*,): the joint log density of each row's observed values."""
-        values = self._read(Y)
+        values = self._paired(Y)
         if values.ndim == 1 or values.shape[1] == 1:
             return self._log_density(values).ravel()
         return self._row_log_density(values)
@@ -116,6 +116,10 @@ class Prediction(ABC):
         """Under a likelihood, (n*, m, m): between a row's latent functions."""
         raise self._lacks("latent_covariance")
 
+    def _paired(self, Y: TableLike) -> Array:
+        tables.require_index(self.headings.rows, Y=Y)
+        return self._read(Y)
+
     def _read(self, Y: TableLike) -> Array:
         """Values to score, as the numbers that the distribution is of."""
         values = tables.as_numbers("Y", Y, self.headings.outputs)
@@ -123,8 +127,20 @@ class Prediction(ABC):
             raise ValueError(f"Y has shape {values.shape}; expected that of the predictions, {self.mean.shape}")
         return values.reshape(self.mean.shape)
 
-    def columns(self) -> dict[str, np.ndarray]:
-        """The vectors that `to_frame` holds: a_mean, a_std and a_latent_std for an output named a."""
+    def columns(self, interval: float | None = 0.95) -> dict[str, np.ndarray]:
+        """The vectors that `to_frame` holds: a_mean, a_std and a_latent_std for an output named a.
+
+        Last come a_low and a_high, which hold a new observation with probability `interval`. Labels have none.
+        """
+        found = self._columns()
+        measured = [name.removesuffix("std") for name in self._by_output(std=self.mean) if name in found]
+        if interval is None or not measured:
+            return found
+        low, high = self.interval(interval)
+        ends = self._by_output(low=low, high=high)
+        return found | {prefix + end: ends[prefix + end] for prefix in measured for end in ("low", "high")}
+
+    def _columns(self) -> dict[str, np.ndarray]:
         return self._by_output(mean=self.mean, std=self.std, latent_std=self.latent_std)
 
     def _by_output(self, **arrays: np.ndarray) -> dict[str, np.ndarray]:
@@ -137,8 +153,10 @@ class Prediction(ABC):
             raise ValueError(f"the outputs {tables.listed(self.headings.outputs or ())} give two columns the same name")
         return found
 
-    def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
+    def to_frame(
+        self, library: Literal["pandas", "polars", "pyarrow"] | None = None, interval: float | None = 0.95
+    ) -> Any:
         """A "pandas", "polars" or "pyarrow" table: by default of X's library and with its index, or else pandas."""
         if library not in (None, *tables.LIBRARIES):
             raise ValueError(f"library is {library!r}; expected one of {tables.listed(tables.LIBRARIES)}")
-        return tables.to_frame(self.columns(), library or self.headings.library or "pandas", self.headings.rows)
+        return tables.to_frame(self.columns(interval), library or self.headings.library or "pandas", self.headings.rows)

@@ -1,8 +1,8 @@
 """Tables at the door: data frames, mappings of columns and record arrays become arrays of numbers."""
 
 from fastgp.data.tables import text
-from fastgp.data.tables.alignment import index_of, require_aligned
-from fastgp.data.tables.encoding import KINDS, Column, as_numbers, describe_columns, encode, wide
+from fastgp.data.tables.alignment import index_of, require_aligned, require_index
+from fastgp.data.tables.encoding import KINDS, Column, as_days, as_numbers, describe_columns, encode, wide
 from fastgp.data.tables.frames import LIBRARIES, is_table, labels_of, library_of, listed, names_of, to_frame
 from fastgp.data.tables.outputs import are_labels, is_vector, read_outputs
 from fastgp.data.tables.reading import EPOCH, Field, nulls, read
@@ -14,6 +14,7 @@ __all__ = [
     "Column",
     "Field",
     "are_labels",
+    "as_days",
     "as_numbers",
     "describe_columns",
     "encode",
@@ -28,6 +29,7 @@ __all__ = [
     "read",
     "read_outputs",
     "require_aligned",
+    "require_index",
     "text",
     "to_frame",
     "wide",

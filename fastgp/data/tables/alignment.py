@@ -32,18 +32,25 @@ def require_aligned(**arguments: Any) -> None:
     """Refuses arguments whose pandas indexes differ."""
     found = [pair for name, value in arguments.items() for pair in _indexes(name, value)]
     for name, index in found[1:]:
-        require_index(*found[0], name, index)
+        _require_same(*found[0], name, index)
     # An index given as data, as in fit(frame.index, frame.y), has labels only if they are those of the others.
     for name, value in arguments.items() if found else ():
         if _is_index(value) and value.dtype.kind not in "iu" and _is_reordered(value, found[0][1]):
-            require_index(name, value, *found[0])
+            _require_same(name, value, *found[0])
+
+
+def require_index(index: Any, **arguments: Any) -> None:
+    """`require_aligned`, where all that is left of X is its `index_of`."""
+    for name, value in arguments.items() if index is not None else ():
+        for other in _indexes(name, value):
+            _require_same("X", index, *other)
 
 
 def _is_reordered(first: Any, second: Any) -> bool:
     return len(first) == len(second) and first.is_unique and second.is_unique and bool(first.isin(second).all())
 
 
-def require_index(first_name: str, first: Any, name: str, index: Any) -> None:
+def _require_same(first_name: str, first: Any, name: str, index: Any) -> None:
     if first.equals(index):
         return
     if _is_reordered(first, index):

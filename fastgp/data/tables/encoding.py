@@ -12,8 +12,8 @@ import numpy as np
 
 from fastgp.data.tables import text
 from fastgp.data.tables.frames import is_table
-from fastgp.data.tables.reading import Field, from_array, read
-from fastgp.linalg.arrays import Array, as_floats
+from fastgp.data.tables.reading import DAY, Field, from_array, read
+from fastgp.linalg.arrays import Array, Mask, as_floats
 
 KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
 
@@ -142,6 +142,18 @@ def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -
         return as_floats(argument, value)
     table = encode(argument, fields, [Column(None)] * len(fields))[0]
     return table if is_table(value) or np.ndim(value) == 2 else table[:, 0]
+
+
+def as_days(value: Any) -> tuple[Any, Mask | None]:
+    """A value or a list with its durations in days, as a column of times has them, and which those were, if any."""
+    if isinstance(value, float | int) or getattr(value, "dtype", None) == np.float64:
+        return value, None
+    items = list(value) if np.iterable(value) else [value]
+    are_spans = np.array([isinstance(item, dt.timedelta | np.timedelta64) for item in items])
+    if not are_spans.any():
+        return value, None
+    days = [np.timedelta64(item) / DAY if is_span else item for item, is_span in zip(items, are_spans, strict=True)]
+    return days if np.iterable(value) else days[0], are_spans
 
 
 def wide(values: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastgp.aliases import TableLike
+from fastgp.data import tables
 from fastgp.data.tables import wide
 from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
@@ -45,7 +46,7 @@ class LatentPrediction(Prediction):
         return values if known is None else np.where(np.isnan(known), values, known if certain is None else certain)
 
     def _read(self, Y: TableLike) -> Array:
-        codes = labels.encode("Y", self.likelihoods, labels.read("Y", Y, self.headings.outputs))
+        codes = labels.encode("Y", self.likelihoods, tables.read_outputs("Y", Y, self.headings.outputs))
         if len(codes) != len(self.latent_mean):
             raise ValueError(f"Y has {len(codes)} rows; expected one for each prediction, {len(self.latent_mean)}")
         return codes
@@ -129,7 +130,7 @@ class LikelihoodPrediction(LatentPrediction):
             found[seen, j] = own[(mean[seen, j] > 0.5).astype(np.intp)]
         return found.reshape(self.mean.shape)
 
-    def columns(self) -> dict[str, np.ndarray]:
+    def _columns(self) -> dict[str, np.ndarray]:
         """a_label and a_probability for a label named a, a_mean and a_std for any other output, and the latent ones."""
         latent = {"latent_mean": self.latent_mean, "latent_std": self.latent_std}
         if not any(are_labels := [isinstance(part, Bernoulli) for part in self.likelihoods]):
@@ -192,7 +193,7 @@ class ClassPrediction(LatentPrediction):
         found, unseen = labels.classes_of(self.likelihoods[0])[self.mean.argmax(axis=1)], np.isnan(self.mean[:, 0])
         return np.where(unseen, np.array(None), found) if unseen.any() else found
 
-    def columns(self) -> dict[str, np.ndarray]:
+    def columns(self, interval: float | None = None) -> dict[str, np.ndarray]:
         """a_label, and a_probability_c for each class c."""
         classes = self.likelihoods[0].classes
         return self._by_output(label=self.label, **{f"probability_{c}": self.mean[:, j] for j, c in enumerate(classes)})

@@ -92,5 +92,5 @@ class WarpedPrediction(Prediction):
         stds = std[:, :, None] * std[:, None, :]
         return mapped_covariance(self.unwarped.output_covariance, stds, coefficients, coefficients)
 
-    def columns(self) -> dict[str, np.ndarray]:
+    def _columns(self) -> dict[str, np.ndarray]:
         return self._by_output(mean=self.mean, std=self.std, latent_std=self.latent_std, median=self.median)
