@@ -117,10 +117,13 @@ class DenseFactorisation(Exact):
         return self.cells.scatter(self.cholesky.solve(self.cells.gather(vectors)))
 
     def curvature(self, directions: Array) -> Array:
-        if self._tangents is None:
+        if self.model.m > 1:
             tangents = observed_tangents(self.model, self.data, self.theta, self.alpha, directions)
         else:
-            tangents = self.plan.regression.tangents(self._tangents, self.weights, directions)
+            points, by_slot = self.cells.points, self._tangents
+            if by_slot is None:
+                by_slot = self.model.program.tangents(self.theta, points, points, self.weights[:, None])[:, 0]
+            tangents = self.plan.regression.tangents(by_slot, self.weights, directions)
         whitened = self.cholesky.whiten(tangents, overwrite=True)
         return core.multiply(whitened.T, whitened, np.empty((directions.shape[1],) * 2), 0.5)
 

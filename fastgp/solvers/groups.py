@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,10 @@ class GroupsPlan(Plan):
     def factor(self, theta: Array) -> Groups:
         return Groups(self, [part.factor(theta) for part in self.parts])
 
+    def evaluate(self, theta: Array, start: Any = None, slack: float = 0.0) -> Groups:
+        starts = zip(self.parts, start or [None] * len(self.parts), strict=True)
+        return Groups(self, [part.evaluate(theta, own, slack) for part, own in starts])
+
 
 class Groups(Differentiable, Predictor):
     plan: GroupsPlan
@@ -46,6 +51,8 @@ class Groups(Differentiable, Predictor):
     def __init__(self, plan: GroupsPlan, parts: list) -> None:
         super().__init__(plan, parts[0].theta)
         self.parts, self.jitter = parts, max(part.jitter for part in parts)
+        if any(part.carried is not None for part in parts):
+            self.carried = [part.carried for part in parts]
 
     def _each(self) -> Iterator[tuple[Indices, Factorisation]]:
         return zip(map(np.array, self.plan.groups), self.parts, strict=True)

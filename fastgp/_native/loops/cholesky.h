@@ -123,10 +123,13 @@ INLINE double *panel_entry(Panel panel, idx row, idx column) {
     return (double *)row_of(panel, column / STRIP, row) + column % STRIP;
 }
 
-/* Write rows `from` to `to` of one column of the panel along a row of a matrix. */
-INLINE void lay_column(Panel panel, idx column, idx from, idx to, double *row) {
-    const double *source = panel_entry(panel, from, column);
-    for (idx k = 0; k < to - from; k++) row[from + k] = source[k * STRIP];
+/* Write rows `from` to `to` of LANES columns of the panel along a matrix's rows from j on, as far as it reaches. */
+INLINE void lay_columns(Panel panel, idx column, idx from, idx to, Matrix matrix, idx j) {
+    for (vec square[LANES]; from < to; from += LANES) {
+        UNROLL EACH_LANE square[lane] = load(panel_entry(panel, from + lane, column));
+        transpose(square);
+        UNROLL EACH_LANE if (j + lane < matrix.rows) store_some(entry(matrix, j + lane, from), square[lane], to - from);
+    }
 }
 
 /* Factorise the diagonal block at row i of the panel whose first column is `left`. */
@@ -163,8 +166,8 @@ static void cholesky_task(void *context, idx task, void *scratch) {
         while (job->finished <= start && !job->failed) sched_yield();
         if (job->failed) return;
         forward_rows(lower, panel, start, start + job->width);
-        for (idx j = left; j < right; j++)
-            lay_column(panel, j - left, larger(start, first_stored(lower, j)), start + job->width, entry(lower, j, 0));
+        for (idx j = left; j < right; j += LANES)
+            lay_columns(panel, j - left, larger(start, first_stored(lower, j)), start + job->width, lower, j);
     }
     for (idx k = top; k < left; k += DEPTH)
         for (idx i = left; i < right; i += ROWS)
@@ -173,7 +176,7 @@ static void cholesky_task(void *context, idx task, void *scratch) {
         eliminate(lower, panel, i, left, i, (i - left) / STRIP, 0);
         if (!factor_block(job, panel, left, i)) return;
         for (idx s = (i + ROWS - left) / STRIP; s < panel.strips; s++) substitute(lower, i, row_of(panel, s, i), 0);
-        for (idx j = i + ROWS; j < right; j++) lay_column(panel, j - left, i, i + ROWS, entry(lower, j, 0));
+        for (idx j = i + ROWS; j < right; j += LANES) lay_columns(panel, j - left, i, i + ROWS, lower, j);
     }
     job->finished = right;
 }
@@ -192,11 +195,11 @@ static void invert_task(void *context, idx task, void *scratch) {
     for (idx j = left; j < right; j++) *panel_entry(panel, j, j - left) = 1;
     sweep(job->lower, panel, FORWARD | BACKWARD);
     for (idx start = left; start < n; start += 128)
-        for (idx j = left; j < right; j++)
-            lay_column(panel, j - left, larger(start, j), smaller(start + 128, n), entry(job->upper, j, 0));
+        for (idx j = left; j < right; j += LANES)
+            lay_columns(panel, j - left, larger(start, j), smaller(start + 128, n), job->upper, j);
 }
 
-/* upper = (L Lᵀ)⁻¹. */
+/* upper = (L Lᵀ)⁻¹. Fewer than LANES entries left of the diagonal are written too. */
 static int invert(Matrix lower, Matrix upper, int threads) {
     Triangular job = {lower, upper, .width = panel_width(lower)};
     return run_panels(invert_task, &job, upper.rows, threads);

@@ -237,7 +237,7 @@ static void derivatives_task(void *context, idx task, void *scratch) {
     const double *v = job->weights;
     idx n = job->x.rows, d = job->x.columns, count = program->slot_count, groups = blocks_of(LANES, n);
     vec *packed = prepare_stages(program, scratch), *sums = packed + groups * d, *slots = sums + groups * count;
-    vec values[BATCH], kept[BATCH];
+    vec values[BATCH], kept[BATCH] = {{0}}, both_sides[BATCH] = {{0}};
     Pairs pairs = {.columns = d};
     Mirror mirror = {.by_partner = slots + count};
     for (idx j = 0; j < n; j += LANES) pack_points(job->x, j, packed + j / LANES * d);
@@ -250,11 +250,12 @@ static void derivatives_task(void *context, idx task, void *scratch) {
             tile_forward(program, scratch, &pairs, values);
             mirror.own = load_some(v + j, n - j), mirror.by_own = sums + j / LANES * count;
             if (job->given.data) load_weights(job, i, j, mirror.weights);
-            EACH_PARTNER {
+            if (j <= i + BATCH) EACH_PARTNER { /* past the diagonal they no longer change */
                 vec beyond = lane_numbers() + (double)(j - i - b), partner = splat(i + b < n ? v[i + b] : 0);
                 kept[b] = where(beyond >= 0, splat(1)), mirror.partners[b] = where(beyond > 0, partner);
-                mirror.weights[b] -= mirror.own * (partner + mirror.partners[b]);
+                both_sides[b] = partner + mirror.partners[b];
             }
+            EACH_PARTNER mirror.weights[b] -= mirror.own * both_sides[b];
             backward(program, scratch, &pairs, 0, kept, slots, NULL, &mirror);
         }
         for (idx slot = 0; slot < count; slot++)

@@ -55,14 +55,22 @@ INLINE void store(double *target, vec value) { memcpy(target, &value, sizeof val
 /* The first `count` values, then zeros. */
 INLINE vec load_some(const double *source, idx count) {
     if (count >= LANES) return load(source);
+#if LANES == 8
+    return _mm512_maskz_loadu_pd((1 << larger(0, count)) - 1, source);
+#else
     vec value = {0};
     UNROLL EACH_LANE if (lane < count) value[lane] = source[lane];
     return value;
+#endif
 }
 
 INLINE void store_some(double *target, vec value, idx count) {
     if (count >= LANES) store(target, value);
+#if LANES == 8
+    else _mm512_mask_storeu_pd(target, (1 << larger(0, count)) - 1, value);
+#else
     else UNROLL EACH_LANE if (lane < count) target[lane] = value[lane];
+#endif
 }
 
 INLINE vec lane_numbers(void) {
