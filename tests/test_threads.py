@@ -27,7 +27,9 @@ def everything():
         gp = example_prior(20, m)
         prediction = gp.condition(X, values).predict(X + 0.1)
         results += [flattened(*gp.log_likelihood_and_gradient(X, values)), prediction.mean, prediction.std]
-    return results
+    one = example_prior(20, 1).condition(X, Y[:, 0]).factorisation
+    searched = one.plan.evaluate(one.theta)
+    return [*results, searched.gradient(), searched.curvature(np.diag(one.theta))]
 
 
 def assert_all_close(found, expected):
