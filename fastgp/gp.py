@@ -8,6 +8,8 @@ from dataclasses import fields
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fastgp.aliases import ParameterLike, TableLike
 from fastgp.data import tables
 from fastgp.data.dataset import Data, prepare
@@ -20,11 +22,11 @@ from fastgp.fitting.search import Fitted, Options
 from fastgp.inference.choice import check_inference, is_inference
 from fastgp.kernels import Kernel
 from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
-from fastgp.linalg.arrays import Array
+from fastgp.linalg.arrays import Array, as_points
 from fastgp.means import Mean
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned
-from fastgp.posterior.likelihood import ThroughLikelihood, refuse_known_variance
+from fastgp.posterior.likelihood import ThroughLikelihood, check_codes, refuse_known_variance
 from fastgp.solvers.choice import check_solver, choose, for_evidence
 from fastgp.solvers.protocol import Differentiable, Factorisation, Solver
 from fastgp.warps import Warp, as_warp
@@ -102,8 +104,10 @@ class GP(Prior, Fittable):
 
     def check_data(self, data: Data) -> None:
         if isinstance(self.likelihood, Likelihood):
-            refuse_known_variance(data.y_var, self.likelihood)
+            check_codes(self.likelihood, data)
             data = self.likelihood.latent_data(data)
+        if isinstance(points := getattr(self.solver, "points", None), np.ndarray):
+            as_points("points", points, data.d)
         self.lower(data)
 
     def conditioned(

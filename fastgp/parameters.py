@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgp.data.tables import as_days
 from fastgp.linalg.arrays import Array, Mask, as_floats, read_only
@@ -26,7 +27,7 @@ class Parameter:
     """
 
     value: Any = None
-    bounds: tuple[Any, Any] | None = None
+    bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None
     prior: Any = None
 
     def __post_init__(self) -> None:

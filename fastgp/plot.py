@@ -22,6 +22,7 @@ from fastgp.posterior.distributions.warped import WarpedPrediction
 try:
     import matplotlib.dates
     import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("fastgp.plot needs matplotlib; install it with `pip install matplotlib`") from error
 
@@ -33,6 +34,7 @@ MOST_PANELS, MOST_DOTS, MOST_LABELS = 12, 5000, 30
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 Key = int | str
+Panels = Axes | Sequence[Axes] | np.ndarray
 
 
 def _position(argument: str, key: Key, names: Sequence[str]) -> int:
@@ -49,20 +51,20 @@ def _positions(argument: str, keys: Key | Sequence[Key], names: Sequence[str]) -
     return [_position(argument, key, names) for key in np.atleast_1d(np.array(keys, dtype=object))]
 
 
-def _axes(ax: Any, rows: int, columns: int, size: tuple[float, float], **sharing: Any) -> np.ndarray:
+def _axes(ax: Panels | None, rows: int, columns: int, size: tuple[float, float], **sharing: Any) -> np.ndarray:
     """The given axes as a flat array, or those of a new figure."""
     if ax is None:
         axes = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, **sharing)[1].ravel()
         for panel in axes:
             panel.spines[["top", "right"]].set_visible(False)
         return axes
-    axes = np.ravel(ax)
+    axes = np.array(ax, dtype=object).ravel()
     if len(axes) != rows * columns:
         raise ValueError(f"ax has {len(axes)} axes but this picture has {rows * columns} panels; give one for each")
     return axes
 
 
-def _returned(ax: Any, axes: np.ndarray) -> Any:
+def _returned(ax: Panels | None, axes: np.ndarray) -> Any:
     return ax if ax is not None else axes[0] if len(axes) == 1 else axes
 
 
@@ -161,7 +163,7 @@ def fit(
     level: float = 0.95,
     limits: tuple[Any, Any] | None = None,
     at: Mapping[Key, Any] | None = None,
-    ax: Any = None,
+    ax: Panels | None = None,
 ) -> Any:
     """The data, the mean and the band that holds new observations, along one column: a panel for each output.
 
@@ -211,7 +213,7 @@ def surface(
     *,
     at: Mapping[Key, Any] | None = None,
     resolution: int = 100,
-    ax: Any = None,
+    ax: Panels | None = None,
 ) -> Any:
     """Maps of the mean and of the latent std over two columns, by default the most relevant: two panels."""
     data, (names, _) = posterior.data, _curves(posterior)
@@ -243,7 +245,7 @@ def surface(
     return _returned(ax, axes)
 
 
-def relevance(posterior: Posterior, *, most: int = 20, ax: Any = None) -> Any:
+def relevance(posterior: Posterior, *, most: int = 20, ax: Panels | None = None) -> Any:
     """A bar for each of the `most` relevant inputs. Those that `selected_inputs` drops are grey."""
     values, names, selected = posterior.relevance(), posterior.data.input_names, posterior.selected_inputs()
     ranked = np.argsort(-values, kind="stable")[:most][::-1]
@@ -256,7 +258,7 @@ def relevance(posterior: Posterior, *, most: int = 20, ax: Any = None) -> Any:
     return _returned(ax, axes)
 
 
-def output_correlation(posterior: Posterior, *, ax: Any = None) -> Any:
+def output_correlation(posterior: Posterior, *, ax: Panels | None = None) -> Any:
     """A heat map of the correlation between the outputs' functions."""
     matrix = posterior.output_correlation()
     names = _curves(posterior)[0]
@@ -271,7 +273,7 @@ def output_correlation(posterior: Posterior, *, ax: Any = None) -> Any:
     return _returned(ax, axes)
 
 
-def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Any = None) -> Any:
+def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Panels | None = None) -> Any:
     """Each value against its prediction with its row left out, and the errors against a normal's: two panels."""
     if _classes(posterior):
         raise ValueError(

@@ -75,7 +75,7 @@ def _latent_mean(prediction):
 def sample(post, kind):
     draws, prediction = post.sample(NEW, 3000), post.predict(NEW)
     assert_close(draws.std(axis=0) / prediction.latent_std, np.ones(prediction.mean.shape), 0.1)
-    assert np.abs((draws.mean(axis=0) - _latent_mean(prediction)) / prediction.latent_std).max() < 0.2
+    assert np.abs((draws.mean(axis=0) - post.latent_mean(NEW)) / prediction.latent_std).max() < 0.2
 
 
 def gradient(post, kind):
@@ -100,6 +100,22 @@ def density(post, kind):
     found = post.log_predictive_density(own, first_rows(kind))
     assert len(found) == 5 and np.isfinite(found).all()
     assert found.sum() > post.log_predictive_density(own | {"u": own["u"] + 2}, first_rows(kind)).sum()
+
+
+def arguments(post, kind):
+    prediction = post.predict(NEW)
+    for wrong in (0, 95, np.nan, [0.1, 0.9]):
+        for method in (prediction.quantile, prediction.interval):
+            with pytest.raises(ValueError, match="expected one probability"):
+                method(wrong)
+    for method in (prediction.log_density, prediction.row_log_density):
+        with pytest.raises(ValueError, match="Y has"):
+            method(KINDS[kind][1])
+    with pytest.raises(ValueError, match="by is"):
+        post.loo("column")
+    with pytest.raises(ValueError, match="count is"):
+        post.sample(NEW, 0)
+    assert post.members == [(1.0, post)]
 
 
 def frame(post, kind):
@@ -128,7 +144,7 @@ def diagnostics(post, kind):
 
 
 @pytest.mark.parametrize(
-    "tool", [copies, covariance, sample, gradient, update, density, frame, pictures, heat_map, diagnostics]
+    "tool", [copies, covariance, sample, gradient, update, density, arguments, frame, pictures, heat_map, diagnostics]
 )
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_works_or_is_refused(kind, tool):

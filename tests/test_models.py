@@ -180,6 +180,21 @@ class TestAutoregressive:
             Autoregressive().fit(*problem[:2]).loo()
 
 
+def test_student_densities_of_rows_with_gaps(rng):
+    X, Y, new = inputs(rng, 12), rng.normal(size=(12, 3)), rng.normal(size=(3, 3))
+    new[1, 0] = new[2] = np.nan
+    posterior = MatrixGP(k.SE(1.0), df=4, B=np.eye(3) + 0.5, noise=0.2).condition(X, Y)
+    prediction = posterior.predict(inputs(rng, 3))
+    df, found = prediction.df, prediction.row_log_density(new)
+    for row, seen in enumerate(~np.isnan(new[:2])):
+        shape = prediction.output_covariance[row][np.ix_(seen, seen)] * (df - 2) / df
+        assert_close(found[row], stats.multivariate_t(prediction.mean[row, seen], shape, df=df).logpdf(new[row, seen]))
+    assert np.isnan(found[2])
+    assert_close(prediction.log_density(new)[0], stats.t.logpdf(new, df, prediction.mean, prediction.scale)[0])
+    with pytest.raises(ValueError, match="every cell"):
+        posterior.update(X[:3], new)
+
+
 class TestWarps:
     @pytest.fixture
     def data(self, rng):

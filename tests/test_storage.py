@@ -143,6 +143,11 @@ def npy(array):
     return file.getvalue()
 
 
+def with_array(model, name, change):
+    with zipfile.ZipFile(path := FOLDER / f"{model}.fastgp") as archive:
+        return rewritten(members={name: npy(change(np.load(archive.open(name))))}, source=path)
+
+
 def npy_header(shape):
     np.lib.format.write_array_header_1_0(file := io.BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": shape})
     return file.getvalue()
@@ -177,6 +182,14 @@ def with_entry(section, **entries):
         (lambda: with_entry("report", choices=1.5), "damaged .* choices"),
         (lambda: with_entry("report", at_bounds=[[1]]), "damaged .* at_bounds"),
         (lambda: with_entry("data", outputs=[1, 2]), "damaged .* outputs"),
+        (lambda: with_entry("report", converged="yes"), "damaged .* report"),
+        (lambda: with_entry("data", outputs=["a", "a"]), "damaged .* same name"),
+        (lambda: rewritten(members={"X.npy": npy(np.zeros((9, 2))).replace(b"}", b"(", 1)}), "damaged .* header"),
+        (lambda: with_array("labels_three", "Y.npy", lambda Y: Y + 1), "damaged .* impossible"),
+        (
+            lambda: with_array("solver_inducing_points", "model.solver.points.npy", lambda Z: Z[:, :1]),
+            "damaged .* points",
+        ),
         (lambda: rewritten(compression=zipfile.ZIP_DEFLATED), "compressed"),
         (lambda: io.BytesIO(pickle.dumps([1])), "not a saved fastgp model"),
     ],
@@ -188,11 +201,10 @@ def test_foreign_and_newer_files(file, message):
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.fastgp"))[::3], ids=lambda path: path.stem)
 def test_an_array_of_the_wrong_shape_is_refused(path):
-    """The data is checked on loading, and the parameters against the data when the factors are rebuilt."""
     with zipfile.ZipFile(path) as archive:
         arrays = {name: np.load(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
     for name, array in arrays.items():
         if "points" not in name:  # of which any number will do
             with pytest.raises(ValueError):
                 wrong = rewritten(members={name: npy(np.concatenate([array, array, array]))}, source=path)
-                fastgp.load(wrong).predict(arrays["X.npy"]).mean  # noqa: B018
+                fastgp.load(wrong)

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import zipfile
+from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +37,20 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
     return tuple(value)
 
 
+def _report(entry: dict[str, Any]) -> Report:
+    lists: dict[str, Any] = {name: _texts(name, entry[name]) for name in ("at_bounds", "choices")}
+    report = Report(**entry | lists)
+    if tuple(map(type, (report.converged, report.reason, report.evaluations))) != (bool, str, int):
+        raise ValueError("its report does not say how a fit ended")
+    return report
+
+
+def _check_names(data: Data) -> None:
+    for names in ([column.name for column in data.columns or () if column.name], data.named_outputs or ()):
+        if len(set(names)) < len(names):
+            raise ValueError("two of its columns have the same name")
+
+
 class _Reader:
     def __init__(self, archive: zipfile.ZipFile, size: int) -> None:
         members = archive.infolist()
@@ -58,7 +73,10 @@ class _Reader:
         content = self.member(name)
         stream = io.BytesIO(content)
         np.lib.format.read_magic(stream)
-        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        try:
+            shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        except (TokenError, SyntaxError, MemoryError):  # NumPy hands the header to Python's parser
+            raise ValueError(f"its {name} has a broken header") from None
         if dtype != "<f8" or is_fortran:
             raise ValueError(f"its {name} is not a C-ordered float64 array")
         if len(content) - stream.tell() != 8 * math.prod(shape):
@@ -101,12 +119,11 @@ class _Reader:
             raise ValueError(f"its format is {document['format']!r}")
         if document["version"] != VERSION:
             raise _NewerFile(f"has format version {document['version']!r}")
-        report = None
-        if (ending := document["report"]) is not None:
-            report = Report(**ending | {name: _texts(name, ending[name]) for name in ("at_bounds", "choices")})
+        report = None if document["report"] is None else _report(document["report"])
         data, appended = self.data(document["data"]), document.get("appended", 0)
         if not isinstance(appended, int) or not 0 <= appended < data.n:
             raise ValueError(f"it has {appended!r} rows appended, of {data.n}")
+        _check_names(data)
         model = self.built(document["model"])
         if saved_name(type(model)) not in MODELS:
             raise ValueError(f"it holds a {type(model).__name__}, which is not a model")

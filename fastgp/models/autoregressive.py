@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgp.data.dataset import Data
 from fastgp.fittable import Evidence, Fittable
@@ -17,6 +18,7 @@ from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
 from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel, resolve_positions
+from fastgp.linalg.arrays import as_floats
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.lowering.model import NotJointlyNormal
 from fastgp.lowering.scales import Spread
@@ -24,8 +26,8 @@ from fastgp.models.chain import Chain, with_columns
 from fastgp.parameters import Component, Self, describe
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned
-from fastgp.solvers.protocol import Differentiable, Factorisation
-from fastgp.warps import as_warp
+from fastgp.solvers.protocol import Differentiable, Factorisation, Solver
+from fastgp.warps import Warp, as_warp
 
 Stage = TypeVar("Stage", bound=Factorisation)
 
@@ -53,10 +55,10 @@ class Autoregressive(Fittable):
 
     kernel: Kernel | None = None
     order: Any = None
-    warp: Any = None
-    stages: tuple[GP, ...] = ()
-    origin: Any = 0.0
-    solver: Any = "auto"
+    warp: Warp | str | None = None
+    stages: Sequence[GP] = ()
+    origin: ArrayLike = 0.0
+    solver: Solver | str = "auto"
     max_memory: float = DEFAULT_BUDGET
 
     def check(self) -> None:
@@ -106,8 +108,9 @@ class Autoregressive(Fittable):
 
     def check_data(self, data: Data) -> None:
         self._require_stages(data.m)
-        if np.shape(self.origin) not in ((), (1,), (data.m,)):
-            raise ValueError(f"origin has shape {np.shape(self.origin)}; expected one number, or one for each output")
+        origin = as_floats("origin", self.origin)
+        if origin.shape not in ((), (1,), (data.m,)) or not np.isfinite(origin).all():
+            raise ValueError(f"origin is {self.origin!r}; expected one number, or one for each output")
         for position, stage in enumerate(self.stages):
             stage.check_data(Data(with_columns(data.X[:1], np.zeros((1, position))), np.zeros((1, 1))))
 

@@ -103,7 +103,9 @@ class _MatrixSearch(Search[Any]):
         return partial(self.evidence, DensePlan(self.model, self.data))
 
 
-def _judge(Y: Array, B: Array | None, df: float | None, mean: Any, shared: bool, plan: Any, theta: Array) -> Evaluation:
+def _evidence_at(
+    Y: Array, B: Array | None, df: float | None, mean: Any, shared: bool, plan: Any, theta: Array
+) -> Evaluation:
     return MatrixEvidence(plan, Y, B, df, mean, shared, theta)
 
 
@@ -210,7 +212,7 @@ class MatrixGP(Fittable):
             raise ValueError(f"priors is False, but {n} rows cannot determine the covariance of {m} outputs")
         search = _MatrixSearch(*self._rows_only(data), options)
         mean, shared = self.mean if self.is_fixed("mean") else None, isinstance(self.mean, float)
-        search.evidence = partial(_judge, data.Y, B, search_df, mean, shared)
+        search.evidence = partial(_evidence_at, data.Y, B, search_df, mean, shared)
         outcome = search.best(search.tolerance)
         fitted, found = search.fitted(outcome), outcome.point.evaluation
         assert isinstance(found, MatrixEvidence)

@@ -20,7 +20,7 @@ from fastgp.lowering.scales import NOISE_FLOOR, Scales
 from fastgp.parameters import Fixed, Parameter, parameter
 from fastgp.solvers.choice import for_evidence
 from fastgp.solvers.projected import Projected
-from fastgp.solvers.protocol import Factorisation
+from fastgp.solvers.protocol import Factorisation, Solver
 
 EXPLAINED_SHARE, MOST_DEFAULT_RANK = 0.99, 20
 MOST_TURNS, ENOUGH_GAIN = 10, 1.0  # between the latents and the mixing; nats
@@ -56,7 +56,7 @@ class OrthogonalMixing(Fittable):
     noise: Any = parameter("positive")
     mean: Any = parameter("real", unset=0.0)
     scale: Any = None
-    solver: Any = "auto"
+    solver: Solver | str = "auto"
     max_memory: float = DEFAULT_BUDGET
 
     def check(self) -> None:

@@ -17,7 +17,6 @@ from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.covariance import joint_covariance, square_covariance
 from fastgp.posterior.gradients import Gradient, mean_gradient, std_gradient
 from fastgp.posterior.sampling import latent_draws, noise_draws
-from fastgp.runtime.parallel import spread_rows
 from fastgp.solvers.protocol import Factorisation
 from fastgp.solvers.updated import extend
 
@@ -65,19 +64,12 @@ class Latent(Conditioned):
         """Values with a last axis of functions, of which one output of classes has several."""
         return self.data.shaped(values) if values.shape[-1] == 1 else values
 
-    # Workers get these methods rather than the factorisation's, so that no factors are sent to them.
-    def _mean_at(self, X: Array) -> Array:
-        return self.factorisation.predictor.mean(X)
-
-    def _moments_at(self, X: Array) -> tuple[Array, Array]:
-        return self.factorisation.predictor.moments(X)
-
     def latent_mean(self, X: Array) -> Array:
-        return self.shaped(spread_rows(self._mean_at, X))
+        return self.shaped(self.factorisation.predictor.mean(X))
 
     def latent_moments(self, X: Array) -> tuple[Array, Array]:
         """The mean and the variance, each (n*, functions)."""
-        return spread_rows(self._moments_at, X)
+        return self.factorisation.predictor.moments(X)
 
     def latent_covariance(self, X: Array, rows: slice = slice(None)) -> Array:
         """Between the functions at each of some rows."""

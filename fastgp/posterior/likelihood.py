@@ -31,6 +31,16 @@ def refuse_known_variance(y_var: object, likelihood: Likelihood) -> None:
         raise ValueError(f"y_var needs Gaussian regression, but the likelihood is {likelihood!r}; leave it out")
 
 
+def check_codes(likelihood: Likelihood, data: Data) -> None:
+    """Refuse data, already in numbers, that the likelihood cannot have produced."""
+    refuse_known_variance(data.y_var, likelihood)
+    for name, part, column in zip(data.output_names, likelihood.per_output(data.m), data.Y.T, strict=True):
+        values = column[~np.isnan(column)]
+        wrong = ~np.isin(values, range(len(part.classes))) if isinstance(part, Labels) else part.impossible(values)[0]
+        for value in values[wrong][:1]:
+            raise ValueError(f"the output {name!r} has {value}, which is impossible under {part!r}")
+
+
 class ThroughLikelihood(Latent):
     def __init__(
         self,

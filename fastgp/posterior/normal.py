@@ -14,6 +14,7 @@ from fastgp.posterior.distributions.elliptical import NormalPrediction
 from fastgp.posterior.latent import Latent
 from fastgp.posterior.prediction import Prediction
 from fastgp.posterior.relevance import shuffling_effects
+from fastgp.runtime.parallel import spread_rows
 from fastgp.solvers.conditionals import Imputation, Moments, leave_one_out
 
 CHANCE, MOST_VALUES_FOR_CHANCE = 2.7, 5000  # beyond that many values, chance is far below the default threshold
@@ -25,14 +26,15 @@ class Regression(Latent):
     def noise(self) -> Array:
         return self.factorisation.theta[self.factorisation.model.noise]
 
+    # Workers get this object's methods rather than the factorisation's, so that no factors are sent to them.
     def mean(self, X: Array) -> Array:
-        return self.latent_mean(X)
+        return spread_rows(self.latent_mean, X)
 
     def moments(self, query: Query) -> Moments:
         if query.given is not None:
             data = self.data.extended(query.X, query.given, y_var=query.y_var)
             return Imputation(self._grown(self.factorisation, data), self.data.n).moments()
-        mean, latent = self.latent_moments(query.X)
+        mean, latent = spread_rows(self.latent_moments, query.X)
         variance = latent + self.noise().diagonal()
         if query.y_var is not None:
             variance += query.y_var
