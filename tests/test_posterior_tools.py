@@ -231,8 +231,9 @@ def test_update_with_a_repeat_a_blank_or_a_contradiction():
 
 def test_new_categories_stay_apart():
     post = GP(k.Categorical(0.1), noise=0.01).condition({"c": ["a"]}, [1.0])
-    assert_close(post.covariance({"c": ["p", "q"]}, {"c": ["q", "p"]}), [[0, 1], [1, 0]])
-    assert_close(post.update({"c": ["p"]}, [2.02]).mean({"c": ["q", "p"]}), [0, 2])
+    with pytest.warns(UserWarning, match="seen in training"):
+        assert_close(post.covariance({"c": ["p", "q"]}, {"c": ["q", "p"]}), [[0, 1], [1, 0]])
+        assert_close(post.update({"c": ["p"]}, [2.02]).mean({"c": ["q", "p"]}), [0, 2])
 
 
 def test_log_predictive_density(new, rng):

@@ -158,4 +158,4 @@ def as_days(value: Any) -> tuple[Any, Mask | None]:
 
 def wide(values: Array) -> Array:
     """Values shaped like Y, with a column for each output even if there is one."""
-    return values.reshape(len(values), -1)
+    return values[:, None] if values.ndim == 1 else values
