@@ -70,7 +70,7 @@ def test_a_problem_is_recorded_and_breaks_a_set_that_the_base_finished(error, ve
     assert report.Row("a/set", "numbers", ours, ours, {}).broken == (verdict == "failed")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="has no CPU timer")
+@pytest.mark.skipif(sys.platform == "win32", reason="has no alarm")
 def test_a_contender_is_stopped_at_the_limit():
     def endless(split, task):
         while True:

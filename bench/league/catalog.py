@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from bench.league import real, simulated
 from bench.league.entry import Entry
 
+# A set's place decides whether it is set aside, so a new real set of labels or counts goes after the simulated ones.
 FAMILIES = {
     "tables": real.TABLES,
     "messy": real.MESSY,

@@ -6,7 +6,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 from bench.league.entry import Entry, Split, Task
 from bench.league.records import Result
@@ -21,19 +20,27 @@ class OutOfTime(BaseException):
 
 @contextmanager
 def _cpu_limit(seconds: float) -> Iterator[None]:
-    def stop(*_: object) -> NoReturn:
-        raise OutOfTime
+    """By an alarm that looks at the clock: under a CPU timer, Linux would round CPU times to its ticks."""
+    deadline = time.process_time() + seconds
+
+    def check(*_: object) -> None:
+        if time.process_time() > deadline:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise OutOfTime
 
     if not hasattr(signal, "setitimer"):  # Windows
         yield
         return
-    previous = signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+    previous = signal.signal(signal.SIGALRM, check)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
     try:
         yield
+    except KeyboardInterrupt:  # CatBoost reports any handler's exception as this
+        check()
+        raise
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 def measure(contender: Contender, entry: Entry, folds: int, limit: float, enough: float = math.inf) -> Result:
@@ -43,7 +50,6 @@ def measure(contender: Contender, entry: Entry, folds: int, limit: float, enough
         if result.total("cpu") > enough:
             break
         split, remaining = entry.split(fold), max(limit - result.total("cpu"), 1e-3)
-        # While the limit's timer runs, Linux advances the process's clock only in ticks, so read it outside.
         cpu, wall = time.process_time(), time.perf_counter()
         try:
             with _cpu_limit(remaining), warnings.catch_warnings():

@@ -159,11 +159,11 @@ LABELS = [
 
 COUNTS = [
     _seeded("low-wave-200x3", counts(_wave, 200, 3, 0.3), 12, 6, "counts"),
-    _seeded("high-bowl-100x4", counts(_bowl, 100, 4, 20), 12, 6, "counts"),
-    _seeded("low-plane-200x6", counts(_plane, 200, 6, 1), 5, 0, "counts"),
+    _seeded("high-bowl-100x4", counts(_bowl, 100, 4, 20), 12, 0, "counts"),
+    _seeded("low-plane-200x6", counts(_plane, 200, 6, 1), 5, 5, "counts"),
     _seeded("spread-wave-200x5", counts(_wave, 200, 5, 3, dispersion=0.5), 12, 6, "counts"),
     _seeded("low-wave-6000x2", counts(_wave, 6000, 2, 0.5), 1, 0, "counts"),
-    _seeded("spread-bowl-300x3", counts(_bowl, 300, 3, 2, dispersion=0.3), 4, 0, "counts"),
+    _seeded("spread-bowl-300x3", counts(_bowl, 300, 3, 2, dispersion=0.3), 4, 4, "counts"),
 ]
 
 OUTPUTS = [
