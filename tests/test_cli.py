@@ -670,3 +670,13 @@ def test_a_hangup_leaves_no_partial_file(run, model, monkeypatch):
 def test_remedies_are_given_as_options(run):
     write("t.csv", CLEAN.replace(",NA,", ",south,"))
     assert "--likelihood categorical" in run("fit t.csv --outputs site --inputs x --likelihood bernoulli -o model", 1)
+
+
+def test_bands_are_categories_and_a_lost_class_is_reported(run):
+    write(
+        "t.csv",
+        "age,site\n"
+        + "".join(f"{age},{site}\n" for age, site in zip(["<25", "25-29", "30-35", ">35"] * 9, SITES, strict=True)),
+    )
+    assert json.loads(run("fit t.csv --outputs site -o model --json"))["inputs"] == {"age": "category"}
+    assert "taking 'NA' in the output 'site' as not observed" in run.shown.err

@@ -88,3 +88,8 @@ def test_new_rows_must_be_aligned_too(likelihood):
         call(SORTED.y)
         with pytest.raises(ValueError, match="same index in different orders"):
             call(FRAME.y)
+
+
+def test_columns_are_never_paired_against_their_names():
+    with pytest.raises(ValueError, match="y_var has only some of the columns 'y', 'z', in other places"):
+        prepare(FRAME.x, FRAME[["y", "z"]], y_var=FRAME[["z", "x"]])

@@ -395,3 +395,8 @@ def test_a_picture_takes_dates_as_text(inputs, outputs):
         for when in ("2024-03-01", START)
     )
     assert_close(text, date, 0)
+
+
+def test_a_number_far_down_a_column_of_text_is_noticed():
+    with pytest.raises(TypeError, match="such as 7 at row 200"):
+        prepare(pd.Series(["a", "b"] * 100 + [7], dtype=object), np.arange(201))

@@ -160,6 +160,8 @@ def _review_categories(rows: Rows, name: str, kind: str, may_identify: bool) -> 
     levels = dict.fromkeys(field.present())
     if may_identify and LEAST_IDENTIFIERS <= len(rows) == len(levels) + field.missing.any():
         raise ValueError(f"the text in column {name!r} differs in every row; leave it out with --ignore or --inputs")
+    if kind == "label" and (marks := set(cells.read_column(rows, name, "category").present()).difference(levels)):
+        note(f"taking {listed(sorted(marks))} in the output {name!r} as not observed; rename it if it is a class")
     if warning := text.lookalikes(name, [level for level in levels if level not in text.MISSING]):
         note(f"warning: {warning}")
 

@@ -116,8 +116,8 @@ class Data:
         points, grown = tables.encode(name, fields, columns)
         points = as_points(name, points, names=[one.name for one in fields])
         for position in self.categorical_columns:
-            codes, given = points[:, position], fields[position]
-            if not given.missing.all() and not np.isin(codes, self.X[:, position]).any():
+            codes, known, given = points[:, position], self.X[:, position], fields[position]
+            if not (given.missing.all() or codes[0] in known or np.isin(codes, known).any()):
                 warnings.warn(
                     f"no category in column {self.input_names[position]!r} of {name} was seen in training, so all "
                     f"count as new; the first is {given.present()[0]!r}",

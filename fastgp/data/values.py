@@ -69,7 +69,12 @@ def as_per_value(
 
 
 def _checked(name: str, value: Any, shape: tuple[int, ...], Y: Array | None, names: Sequence[str] | None) -> Array:
-    kind, is_named = PER_VALUE[name], names is not None and set(names) <= set(tables.names_of(value) or ())
+    kind, own = PER_VALUE[name], tables.names_of(value) or ()
+    is_named = names is not None and set(names) <= set(own)
+    if names and not is_named and any(one != other and one in names for one, other in zip(own, names, strict=False)):
+        raise ValueError(
+            f"{name} has only some of the columns {tables.listed(names)}, in other places; give it them all"
+        )
     given = tables.as_numbers(name, value, names if is_named else None)
     table = np.full(shape, given) if given.ndim == 0 else _as_columns(name, given, shape[0], shape[1])
     if (wrong := kind.wrong(table, Y)).any():

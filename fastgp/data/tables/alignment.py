@@ -11,7 +11,7 @@ import numpy as np
 
 def _indexes(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The row labels of a pandas table or series, or of each series in a mapping, with the way to write it."""
-    if value is None or type(value) is np.ndarray or (pandas := sys.modules.get("pandas")) is None:
+    if type(value) is np.ndarray or (pandas := sys.modules.get("pandas")) is None:
         return
     if isinstance(value, pandas.DataFrame | pandas.Series):
         yield name, value.index
@@ -30,7 +30,10 @@ def index_of(value: Any) -> Any:
 
 def require_aligned(**arguments: Any) -> None:
     """Refuses arguments whose pandas indexes differ."""
-    found = [pair for name, value in arguments.items() for pair in _indexes(name, value)]
+    tables = {name: value for name, value in arguments.items() if value is not None and type(value) is not np.ndarray}
+    if not tables:
+        return
+    found = [pair for name, value in tables.items() for pair in _indexes(name, value)]
     for name, index in found[1:]:
         _require_same(*found[0], name, index)
     # An index given as data, as in fit(frame.index, frame.y), has labels only if they are those of the others.

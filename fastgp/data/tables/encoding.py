@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -87,8 +88,11 @@ def _can_match(field: Field, column: Column) -> bool:
 
 def _coded(argument: str, field: Field, column: Column) -> tuple[Array, Column]:
     codes, present = {level: code for code, level in enumerate(column.categories)}, field.present()
-    levels = {value: str(value) for value in dict.fromkeys(present)}
-    if new := [level for level in levels.values() if level not in codes]:
+    if not field.missing.any():
+        with suppress(KeyError):  # as a rule, every value is a known category
+            return np.fromiter(map(codes.__getitem__, present), np.intp, len(present)), column
+    values = dict.fromkeys(present)
+    if new := [level for level in map(str, values) if level not in codes]:
         meant = text.matched(new, column.categories, loosely=not field.is_declared)
         for level in [level for level in meant if text.spelling(level) != text.spelling(meant[level])][:1]:
             warnings.warn(
@@ -100,7 +104,7 @@ def _coded(argument: str, field: Field, column: Column) -> tuple[Array, Column]:
             codes.setdefault(level, len(codes))
         column = replace(column, categories=tuple(codes))
         codes |= {level: codes[same] for level, same in meant.items()}
-    found = {value: codes.get(level, np.nan) for value, level in levels.items()}
+    found = {value: codes.get(str(value), np.nan) for value in values}
     coded = np.full(len(field.values), np.nan)
     coded[~field.missing] = np.fromiter(map(found.get, present), np.float64, len(present))
     return coded, column
@@ -146,14 +150,14 @@ def as_numbers(argument: str, value: Any, wanted: Sequence[str] | None = None) -
 
 def as_days(value: Any) -> tuple[Any, Mask | None]:
     """A value or a list with its durations in days, as a column of times has them, and which those were, if any."""
-    if isinstance(value, float | int) or getattr(value, "dtype", None) == np.float64:
+    if type(value) is float or type(value) is np.ndarray and value.dtype.kind == "f":
         return value, None
     items = list(value) if np.iterable(value) else [value]
-    are_spans = np.array([isinstance(item, dt.timedelta | np.timedelta64) for item in items])
-    if not are_spans.any():
+    are_spans = [isinstance(item, (dt.timedelta, np.timedelta64)) for item in items]
+    if not any(are_spans):
         return value, None
     days = [np.timedelta64(item) / DAY if is_span else item for item, is_span in zip(items, are_spans, strict=True)]
-    return days if np.iterable(value) else days[0], are_spans
+    return days if np.iterable(value) else days[0], np.array(are_spans)
 
 
 def wide(values: Array) -> Array:

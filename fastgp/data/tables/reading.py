@@ -57,6 +57,9 @@ def _from_series(argument: str, name: str | None, series: Any) -> Field:
         raise TypeError(f"{argument} has {dtype} in column {name!r}; expected one value in each cell")
     if dtype in (nw.Categorical, nw.Enum):
         return Field(name, series.to_numpy(), "category", missing, is_declared=True)
+    # A pandas column of objects passes for text on the strength of its first cells.
+    if dtype == nw.String and not isinstance(getattr(series.to_native(), "dtype", None), np.dtype):
+        return Field(name, series.to_numpy(), "category", missing)
     found = from_array(argument, name, series.to_numpy(), missing)
     return found._replace(kind="zoned datetime") if getattr(dtype, "time_zone", None) else found
 

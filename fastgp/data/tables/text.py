@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 from typing import Literal
 
 # How a file spells a missing number, date or class. An input's category is missing only if blank: NA may be Namibia.
@@ -14,6 +15,7 @@ BOOLEANS = {"true": "True", "false": "False"}
 FEW_LEVELS = 12  # so many numbers as text may well be doses or months, and each can have its own effect
 FEW_ROWS = 5  # so many may all differ and still be categories
 FEW_UNITS = 4
+MOST_COMPARED = 100_000  # more categories than this were not typed by hand
 SAMPLE = 2000  # distinct values that are enough to tell what a column holds
 
 # These only recognise, so they are loose. Nothing is ever parsed by them.
@@ -22,6 +24,7 @@ _DIGITS = r"[.,]?\d(?:[\d.,'’_\s]*\d)?\.?(?:[eE][-+]?\d+)?"
 _SIGNS = rf"(?:[A-Z]{{0,3}}[{_CURRENCY}]|[-+−–<>=≤≥~≈±('\s])*"
 _UNIT = r"\s?(?:[^\d\s,.:/_-]\D{0,11}[23]?|-|±.*)?"
 _QUANTITY = re.compile(rf"{_SIGNS}{_DIGITS}{_UNIT}")
+_NUMBER = re.compile(f"[-+−]?{_DIGITS}")
 _AFTER_A_WORD = re.compile(rf"([^\W\d]+\.?)\s+([-+−]?{_DIGITS})")
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
@@ -41,7 +44,7 @@ def looks_like(levels: Sequence[str], rows: int, is_typed: bool = True) -> Liter
     """What a column of text holds, from its distinct values that are not missing.
 
     Where columns have types, someone may have chosen text, so a few numbers that repeat are categories, and so are
-    whole numbers that repeat. In a file, which has only text, one number makes a column of numbers.
+    whole numbers that repeat. In a file, which has only text, one plain number makes a column of numbers.
     """
     sample = [level.strip()[:60] for level in levels[:: len(levels) // SAMPLE + 1]]
     are_many = len(levels) > FEW_LEVELS or len(levels) > max(FEW_ROWS, 0.75 * rows)
@@ -59,7 +62,11 @@ def looks_like(levels: Sequence[str], rows: int, is_typed: bool = True) -> Liter
         return "date"
     quantities = list(filter(_QUANTITY.fullmatch, sample))
     units = {"".join(filter(str.isalpha, quantity)) for quantity in quantities}  # "12 Main St" has too many
-    if most(quantities) and len(units) <= FEW_UNITS if is_typed else quantities or not levels:
+    if is_typed:
+        are_numbers = most(quantities) and len(units) <= FEW_UNITS
+    else:  # bands such as "<25", "25-29" and "30-35" are not
+        are_numbers = 2 * len(quantities) > len(sample) or not levels or any(map(_NUMBER.fullmatch, sample))
+    if are_numbers:
         return "number"
     worded = list(filter(None, map(_AFTER_A_WORD.fullmatch, sample)))
     return "number" if are_many and most(worded) and _are_amounts(worded) else "category"
@@ -111,7 +118,7 @@ def _likeness(category: str) -> str:
 def lookalikes(name: str | None, levels: Iterable[str]) -> str | None:
     """A warning of two that look alike. Only a user can merge them: they may be distinct, like genotypes Aa and aa."""
     seen: dict[str, str] = {}
-    for level in levels:
+    for level in islice(levels, MOST_COMPARED):
         if (first := seen.setdefault(_likeness(level), level)) != level:
             return f"column {name!r} has both {first!r} and {level!r}, which count as different"
     return None
