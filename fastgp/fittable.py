@@ -21,7 +21,10 @@ from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Factorisation
 
 Evidence = tuple[float, dict[str, Any]]
+Beside = dict[str, Any]  # per-value data by keyword, as the user gave them
 Self = TypeVar("Self", bound="Fittable")
+
+FEW_ROWS = 1000  # on which starts and priors matter, so that a weight must be the row twice for them too
 
 
 class ConvergenceWarning(UserWarning):
@@ -56,14 +59,21 @@ class Fittable(Component):
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
         raise NotImplementedError
 
-    def read_data(self: Self, X: TableLike, Y: TableLike, y_var: TableLike | None) -> tuple[Self, Data]:
-        """The model with whatever the data imply, and the checked data."""
-        return self, prepare(X, Y, y_var=y_var)
+    def read_data(self: Self, X: TableLike, Y: TableLike, beside: Beside) -> tuple[Self, Data]:
+        """The model with whatever Y's type implies, and the checked data."""
+        return self, prepare(X, Y, **beside)
+
+    def suited_to(self: Self, data: Data) -> Self:
+        """The model as it takes these per-value data."""
+        for kind in data.per_value.keys() - {"y_var"}:
+            raise ValueError(f"{type(self).__name__} takes no {kind}; use a GP")
+        return self
 
     def _bound_to(
-        self: Self, X: TableLike, Y: TableLike, y_var: TableLike | None, max_memory: float | None = None
+        self: Self, X: TableLike, Y: TableLike, beside: Beside, max_memory: float | None = None
     ) -> tuple[Self, Data]:
-        model, data = self.read_data(X, Y, y_var)
+        model, data = self.read_data(X, Y, beside)
+        model = model.suited_to(data)
         self._check_column_order(data)
         require_memory(24.0 * data.m**2, f"a model of {data.m:,} outputs", advice="is Y transposed?")
         return bind(model if max_memory is None else model.replace(max_memory=max_memory), data), data
@@ -103,31 +113,46 @@ class Fittable(Component):
         shown = {name: getattr(self, name) for name in self.arguments() if name not in ("solver", "max_memory")}
         return [(name, describe(value).replace(") + ", ")\n+ ")) for name, value in shown.items() if value is not None]
 
-    def _evidence(self, X: TableLike, Y: TableLike, y_var: TableLike | None, differentiate: bool) -> Evidence:
-        model, data = self._bound_to(X, Y, y_var)
+    def _evidence(self, X: TableLike, Y: TableLike, beside: Beside, differentiate: bool) -> Evidence:
+        model, data = self._bound_to(X, Y, beside)
         if self.warp is None:
             value, gradient = model.evidence(data, differentiate)
             gradient.pop("Y", None)
-            return value, gradient
-        value, gradient = model.replace(warp=None).evidence(self.warp.applied(data), differentiate)
-        if differentiate:
-            gradient |= {f"warp.{name}": v for name, v in self.warp.gradient(data.Y, gradient["Y"]().T).items()}
-            gradient = {path: gradient[path] for path in model.parameters}
-        return value + self.warp.log_jacobian(data.Y), gradient
+        else:
+            value, gradient = model.replace(warp=None).evidence(self.warp.applied(data), differentiate)
+            value += self.warp.log_jacobian(data)
+            if differentiate:
+                gradient |= {f"warp.{name}": v for name, v in self.warp.gradient(data, gradient["Y"]().T).items()}
+                gradient = {path: gradient[path] for path in model.parameters}
+        if "likelihood.noise" in gradient and "noise" in self.parameters:  # the data brought a likelihood
+            gradient["noise"] = gradient["likelihood.noise"]
+            gradient = {path: gradient[path] for path in gradient if path != "likelihood.noise"}
+        return value, gradient
 
-    def log_likelihood(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None) -> float:
-        """The log marginal likelihood, 2π term included. For regression under "auto" it is exact."""
-        return self._evidence(X, Y, y_var, False)[0]
+    def log_likelihood(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None, **beside: Any) -> float:
+        """The log marginal likelihood, 2π term included. For regression under "auto" it is exact.
 
-    def log_likelihood_and_gradient(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None) -> Evidence:
+        Like the next two, it takes `offset`, `trials`, `weights` and `censored` as `fit` does.
+        """
+        return self._evidence(X, Y, beside | {"y_var": y_var}, False)[0]
+
+    def log_likelihood_and_gradient(
+        self, X: TableLike, Y: TableLike, y_var: TableLike | None = None, **beside: Any
+    ) -> Evidence:
         """The log marginal likelihood, and its gradient with the keys and shapes of `parameters`."""
-        return self._evidence(X, Y, y_var, True)
+        return self._evidence(X, Y, beside | {"y_var": y_var}, True)
 
     def condition(
-        self: Self, X: TableLike, Y: TableLike, y_var: TableLike | None = None, *, max_memory: float | None = None
+        self: Self,
+        X: TableLike,
+        Y: TableLike,
+        y_var: TableLike | None = None,
+        *,
+        max_memory: float | None = None,
+        **beside: Any,
     ) -> Posterior[Self]:
         """The posterior at exactly these parameters."""
-        model, data = self._bound_to(X, Y, y_var, max_memory)
+        model, data = self._bound_to(X, Y, beside | {"y_var": y_var}, max_memory)
         posterior = model.posterior(data.owned())
         posterior.conditioned.factorisations  # noqa: B018 - so that any error in the model shows now
         return posterior
@@ -138,6 +163,10 @@ class Fittable(Component):
         Y: TableLike,
         y_var: TableLike | None = None,
         *,
+        offset: TableLike | None = None,
+        trials: TableLike | None = None,
+        weights: TableLike | None = None,
+        censored: TableLike | None = None,
         seed: Seed = 0,
         restarts: int = 0,
         starts: str = "data",
@@ -147,8 +176,13 @@ class Fittable(Component):
         progress: bool | None = None,
         max_memory: float | None = None,
     ) -> Posterior[Self]:
-        """The posterior at learned parameters.
+        """The posterior at learned parameters. The first five options are shaped like Y.
 
+        y_var      known variances, added to the noise.
+        offset     added to the latent function, such as the log of an exposure.
+        trials     out of which a binomial value counts successes.
+        weights    how many times each value counts.
+        censored   −1 where the truth is at most the value, +1 where at least, and 0 where it is exact.
         restarts   how many more starts to try, drawn with `seed` from `starts`: "data" or "vague".
         objective  "evidence" (the marginal likelihood) or "loo" (leave-one-out predictive density).
         priors     False drops the weak default priors, for plain maximum likelihood.
@@ -156,11 +190,17 @@ class Fittable(Component):
         progress   whether to show a bar; by default, on long fits in a terminal or a notebook.
         max_memory in place of the model's own.
         """
-        model, data = self._bound_to(X, Y, y_var, max_memory)
+        beside = {"y_var": y_var, "offset": offset, "trials": trials, "weights": weights, "censored": censored}
+        model, data = self._bound_to(X, Y, beside, max_memory)
         data = data.owned()
+        if objective == "loo" and "weights" in data.per_value:
+            raise ValueError(
+                "objective='loo' takes no weights, since a value's copies would predict it; use 'evidence'"
+            )
+        rows = data.written_out(FEW_ROWS)
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance)
-            fitted = model.learn(data, options) if self.warp is None else learn_warped(model, data, options)
+            fitted = model.learn(rows, options) if self.warp is None else learn_warped(model, rows, options)
         if not fitted.report.converged:
             warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
-        return fitted.prior.posterior(data, fitted.report, fitted.factorisation)
+        return fitted.prior.posterior(data, fitted.report, fitted.factorisation if rows is data else None)

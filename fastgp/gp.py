@@ -13,7 +13,7 @@ import numpy as np
 from fastgp.aliases import ParameterLike, TableLike
 from fastgp.data import tables
 from fastgp.data.dataset import Data, prepare
-from fastgp.fittable import Evidence, Fittable
+from fastgp.fittable import Beside, Evidence, Fittable
 from fastgp.fitting.default import fit_prior
 from fastgp.fitting.latent import factorise_latent, fit_latent
 from fastgp.fitting.prior import Prior
@@ -21,7 +21,8 @@ from fastgp.fitting.report import Report
 from fastgp.fitting.search import Fitted, Options
 from fastgp.inference.choice import check_inference, is_inference
 from fastgp.kernels import Kernel
-from fastgp.likelihoods import Gaussian, Likelihood, as_likelihood, labels
+from fastgp.likelihoods import Gaussian, Likelihood, Tobit, as_likelihood, labels
+from fastgp.likelihoods.beside import check_kinds, check_values
 from fastgp.linalg.arrays import Array, as_points
 from fastgp.means import Mean
 from fastgp.posterior.base import Posterior
@@ -73,7 +74,7 @@ class GP(Prior, Fittable):
             self._settle_noise(as_likelihood(self.likelihood), self.arguments()["noise"])
         if self.is_latent:
             check_inference(self.solver, self.likelihood)
-            if self.warp is not None:
+            if self.warp is not None and not isinstance(self.likelihood, Tobit):
                 raise ValueError(f"warp needs Gaussian regression, but the likelihood is {self.likelihood!r}")
         elif not is_inference(self.solver):
             check_solver(self.solver)
@@ -90,22 +91,33 @@ class GP(Prior, Fittable):
             likelihood, noise = likelihood.with_noise(noise), None
         self._settle(likelihood=likelihood, noise=noise)
 
-    def read_data(self, X: TableLike, Y: TableLike, y_var: TableLike | None) -> tuple[GP, Data]:
+    def read_data(self, X: TableLike, Y: TableLike, beside: Beside) -> tuple[GP, Data]:
         """With the likelihood and the classes that Y implies, and its labels as class numbers."""
-        likelihood = self.likelihood or labels.implied(Y) or (Gaussian() if is_inference(self.solver) else None)
+        normal = Gaussian if beside.get("censored") is None else Tobit
+        likelihood = self.likelihood or labels.implied(Y) or (normal() if is_inference(self.solver) else None)
         if not isinstance(likelihood, Likelihood):
-            return super().read_data(X, Y, y_var)
+            return super().read_data(X, Y, beside)
         columns = tables.read_outputs("Y", Y)
         likelihood = labels.with_classes(likelihood, columns, self.likelihood is None)
-        refuse_known_variance(y_var, likelihood)
         codes = labels.encode("Y", likelihood.per_output(len(columns)), columns)
-        data = prepare(X, Y, codes=codes[:, 0] if tables.is_vector(Y) else codes)
+        data = prepare(X, Y, codes=codes[:, 0] if tables.is_vector(Y) else codes, **beside)
         return self.replace(likelihood=likelihood), data
+
+    def suited_to(self, data: Data) -> GP:
+        if not isinstance(self.likelihood, Likelihood):
+            check_kinds([], data.per_value)
+            return self.replace(likelihood=Tobit()).suited_to(data) if "censored" in data.per_value else self
+        refuse_known_variance(data.y_var, self.likelihood)
+        check_kinds(parts := self.likelihood.per_output(data.m), data.per_value)
+        check_values(parts, data.Y, data.filled("trials"), data.filled("censored"), data.named_outputs)
+        return self
 
     def check_data(self, data: Data) -> None:
         if isinstance(self.likelihood, Likelihood):
             check_codes(self.likelihood, data)
             data = self.likelihood.latent_data(data)
+        else:
+            data = data.less_offset()
         if isinstance(points := getattr(self.solver, "points", None), np.ndarray):
             as_points("points", points, data.d)
         self.lower(data)
@@ -120,7 +132,7 @@ class GP(Prior, Fittable):
     def factorise(self, data: Data, solver: Any = None) -> Differentiable:
         if self.is_latent:
             return factorise_latent(self, data)
-        model, theta = self.lower(data)
+        model, theta = self.lower(data := data.less_offset())
         return choose(model, data, solver or self.solver, self.max_memory).factor(theta)
 
     def evidence(self, data: Data, differentiate: bool) -> Evidence:
@@ -131,7 +143,9 @@ class GP(Prior, Fittable):
         return found.log_likelihood, gradient | {"Y": found.value_gradient}
 
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
-        return (fit_latent if self.is_latent else fit_prior)(self, data, options)
+        return (fit_latent if self.is_latent else fit_prior)(
+            self, data if self.is_latent else data.less_offset(), options
+        )
 
 
 @cache

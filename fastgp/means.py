@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.kernels.base import as_positions, resolve_positions
 from fastgp.linalg.arrays import Array, Indices, as_floats
 from fastgp.lowering.program import Scope
 from fastgp.lowering.scales import Guess, Guesses, Scales
@@ -71,22 +72,33 @@ class Constant(Mean):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Linear(Mean):
-    """m(x) = x · slope + intercept. `slope` is (d,) or (d, m); with one input it may be a number."""
+    """m(x) = x · slope + intercept. `slope` is (d,) or (d, m); with one input it may be a number.
+
+    `columns` are the d inputs that it reads, by position or by name; by default, all.
+    """
 
     slope: Any = parameter("real")
     intercept: Any = parameter("real", unset=0.0)
+    columns: Any = None
+
+    def check(self) -> None:
+        self._settle(columns=as_positions("columns", self.columns))
+
+    def _read(self, d: int) -> list[int]:
+        return list(resolve_positions("columns", self.columns, d))
 
     def basis(self, X: Array) -> Array:
-        return np.hstack([ones(X), X])
+        return np.hstack([ones(X), X if self.columns is None else X[:, self._read(X.shape[1])]])
 
     def lower(self, scope: Scope, X: Array) -> Indices:
-        rows = () if scope.d == 1 and np.ndim(self.slope) == 0 else (scope.d,)
+        d = len(self._read(scope.d))
+        rows = () if d == 1 and np.ndim(self.slope) == 0 else (d,)
         return np.vstack([coefficient_slots(scope, "intercept"), coefficient_slots(scope, "slope", *rows)])
 
     def guess(self, scales: Scales) -> Guesses:
         shared = is_shared(self.slope, 1, scales.m) or isinstance(self.slope, float)
         return {
-            "slope": _coefficient_guess(scales, scales.spread.x_std, shared),
+            "slope": _coefficient_guess(scales, scales.spread.x_std[self._read(scales.d)], shared),
             "intercept": scales.level(is_shared(self.intercept, 0, scales.m)),
         }
 

@@ -152,6 +152,7 @@ def prior_mean(gp: Any, X: Any, m: int, values: Values | None = None) -> Any:
     """Stacked output by output."""
     X, values = _table(X), values or gp.parameters
     if isinstance(gp.mean, means.Linear):
+        X = X if gp.mean.columns is None else X[:, list(gp.mean.columns)]
         mean = X @ np.reshape(values["mean.slope"], (X.shape[1], -1)) + values["mean.intercept"]
     elif isinstance(gp.mean, means.Basis):
         basis = _table(gp.mean.function(X))
@@ -164,8 +165,17 @@ def prior_mean(gp: Any, X: Any, m: int, values: Values | None = None) -> Any:
 class Posterior:
     """The dense GP on the observed cells."""
 
-    def __init__(self, gp: Any, X: Any, Y: Any, y_var: Any = None) -> None:
-        self.gp, self.X, self.is_vector = gp, _table(X), np.ndim(Y) == 1
+    def __init__(self, gp: Any, X: Any, Y: Any, y_var: Any = None, offset: Any = None, weights: Any = None) -> None:
+        self.gp, self.is_vector = gp, np.ndim(Y) == 1
+        Y = _table(Y) if offset is None else _table(Y) - _table(offset)
+        if weights is not None:  # whole numbers: each value is written out so many times
+            copies = range(1, int(np.max(weights)) + 1)
+            X, Y = (
+                np.vstack([_table(X)] * len(copies)),
+                np.vstack([np.where(_table(weights) >= c, Y, np.nan) for c in copies]),
+            )
+            y_var = None if y_var is None else np.vstack([_table(y_var)] * len(copies))
+        self.X = _table(X)
         self.n, self.m = _table(Y).shape
         self.y = _table(Y).T.ravel()
         self.seen = ~np.isnan(self.y)
@@ -228,14 +238,14 @@ class Posterior:
         return self.mean(X), self._unstacked(np.sqrt(observed)), self._unstacked(np.sqrt(latent))
 
 
-def log_likelihood(gp: Any, X: Any, Y: Any, y_var: Any = None) -> float:
-    return Posterior(gp, X, Y, y_var).log_likelihood
+def log_likelihood(gp: Any, X: Any, Y: Any, y_var: Any = None, **beside: Any) -> float:
+    return Posterior(gp, X, Y, y_var, **beside).log_likelihood
 
 
-def log_likelihood_and_gradient(gp: Any, X: Any, Y: Any, y_var: Any = None) -> tuple[float, Values]:
-    posterior = Posterior(gp, X, Y, y_var)
+def log_likelihood_and_gradient(gp: Any, X: Any, Y: Any, y_var: Any = None, **beside: Any) -> tuple[float, Values]:
+    posterior = Posterior(gp, X, Y, y_var, **beside)
     return posterior.log_likelihood, posterior.gradient()
 
 
-def condition(gp: Any, X: Any, Y: Any, y_var: Any = None) -> Posterior:
-    return Posterior(gp, X, Y, y_var)
+def condition(gp: Any, X: Any, Y: Any, y_var: Any = None, **beside: Any) -> Posterior:
+    return Posterior(gp, X, Y, y_var, **beside)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastgp.data import tables
+from fastgp.fittable import FEW_ROWS
 from fastgp.gp import GP
 from fastgp.kernels import Matern52
+from fastgp.likelihoods import Ordinal
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.parameters import Component
@@ -87,16 +89,18 @@ class _Estimator(BaseEstimator):
             setattr(self, name, _with_nested(part, path, value))
         return self
 
-    def _fit(self, gp: GP, X: Any, y: Any, y_var: Any = None) -> None:
+    def _fit(self, gp: GP, X: Any, y: Any, sample_weight: Any, **beside: Any) -> None:
+        if sample_weight is not None and not (tables.is_table(sample_weight) or np.isscalar(sample_weight)):
+            sample_weight = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
         if _is_mixed(X):
             X = X.astype(object) if X.dtype.kind == "U" else X
         elif not (_is_plain(X, 2) or tables.is_table(X)):
             X = check_array(X, estimator=self, input_name="X")
         if self.optimize:
             options = {"restarts": self.restarts, "objective": self.objective, "seed": _seed(self.random_state)}
-            self.posterior_ = gp.fit(X, y, y_var, progress=False, **options)
+            self.posterior_ = gp.fit(X, y, weights=sample_weight, progress=False, **beside, **options)
         else:
-            self.posterior_ = gp.condition(X, y, y_var)
+            self.posterior_ = gp.condition(X, y, weights=sample_weight, **beside)
         data = self.posterior_.data
         self.n_features_in_, self.kernel_ = data.d, self.posterior_.gp.kernel
         self.__dict__.pop("feature_names_in_", None)
@@ -165,8 +169,20 @@ class GPRegressor(RegressorMixin, _Estimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, y_var: Any = None) -> GPRegressor:
-        self._check_pairing(X, y, y_var=y_var)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        y_var: Any = None,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+    ) -> GPRegressor:
+        """`sample_weight` is `fastgp.fit`'s `weights`."""
+        beside = {"y_var": y_var, "offset": offset, "trials": trials, "censored": censored}
+        self._check_pairing(X, y, sample_weight=sample_weight, **beside)
         # As floats, so that booleans are never taken for classes.
         if tables.is_table(y):
             y = dict(zip(tables.names_of(y) or ["y"], tables.as_numbers("y", y).T, strict=True))
@@ -175,7 +191,7 @@ class GPRegressor(RegressorMixin, _Estimator):
         else:
             y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
         gp = GP(self.kernel, self.noise, self.mean, self.likelihood, self.warp, self.solver, self.max_memory)
-        self._fit(gp, X, y, y_var)
+        self._fit(gp, X, y, sample_weight, **beside)
         return self
 
     def _squeezed(self, values: Array) -> Array:
@@ -183,25 +199,31 @@ class GPRegressor(RegressorMixin, _Estimator):
         data = self.posterior_.data
         return values[..., 0] if data.m == 1 and not data.is_vector else values
 
-    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, return_cov: bool = False, *, offset: Any = None, trials: Any = None
+    ) -> Any:
         """The mean; with its std, shaped alike; or with its covariance, (n, n) or for each output (n, n, m)."""
         if return_std and return_cov:
             raise ValueError("return_std and return_cov are both true; ask for one of them")
         X = self._points(X)
         if return_std:
-            prediction = self.posterior_.predict(X)
+            prediction = self.posterior_.predict(X, offset=offset, trials=trials)
             std = prediction.std if self.include_noise else prediction.latent_std
             return self._squeezed(prediction.mean), self._squeezed(std)
-        mean = self._squeezed(self.posterior_.mean(X))
+        mean = self._squeezed(self.posterior_.mean(X, offset=offset, trials=trials))
         if not return_cov:
             return mean
+        if offset is not None and self.posterior_.gp.warp is not None:
+            raise ValueError("return_cov cannot take an offset under a warp; ask for return_std")
         joint = self.posterior_.covariance(X, noise=self.include_noise)
         return mean, joint if mean.ndim == 1 else np.einsum("jajb->abj", joint.reshape(mean.shape[::-1] * 2)).copy()
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None) -> float:
         """R² on the observed values, averaged over the outputs that have any."""
         self._check_pairing(X, y, sample_weight=sample_weight)
-        mean = self.predict(X)
+        check_is_fitted(self)
+        self.posterior_.data.require_beside(offset=offset, trials=trials)
+        mean = self.predict(X, offset=offset, trials=trials)
         true = self.posterior_.data.values("y", y, len(mean))
         weights = np.ones(len(mean)) if sample_weight is None else np.asarray(sample_weight)
         if not np.isnan(true).any():
@@ -215,6 +237,21 @@ class GPRegressor(RegressorMixin, _Estimator):
         X = self._points(X)
         draws = self.posterior_.sample(X, n_samples, _seed(random_state), self.include_noise)
         return np.moveaxis(self._squeezed(draws), 0, -1)
+
+
+def _ordinal(likelihood: Any, order: Any, classes: np.ndarray) -> Ordinal | None:
+    """The ordinal likelihood that is named or implied, if any, of the labels' positions among the sorted classes."""
+    given = Ordinal() if likelihood == "ordinal" or likelihood is None and len(order or ()) > 2 else likelihood
+    if not isinstance(given, Ordinal):
+        return None
+    present = classes.tolist()
+    order = given.classes or order or ([] if isinstance(present[0], str) else present)
+    if not set(present) <= set(order):
+        raise ValueError(
+            f"y has the classes {tables.listed(present, 5)}, whose order is unknown; make it an ordered "
+            "categorical, or give likelihoods.Ordinal(classes=[...]) from the lowest to the highest"
+        )
+    return given.replace(classes=[present.index(label) for label in order if label in present])
 
 
 class GPClassifier(ClassifierMixin, _Estimator):
@@ -242,8 +279,9 @@ class GPClassifier(ClassifierMixin, _Estimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> GPClassifier:
-        self._check_pairing(X, y)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> GPClassifier:
+        self._check_pairing(X, y, sample_weight=sample_weight)
+        order = tables.read_outputs("y", y)[0].order if tables.library_of(y) else None
         if not (_is_plain(y, 1) and y.dtype.kind != "f"):
             y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
             check_classification_targets(y)
@@ -254,8 +292,14 @@ class GPClassifier(ClassifierMixin, _Estimator):
             if len(classes) < 2:
                 raise ValueError(f"y has only one class, {classes[0]}; expected two or more")
             likelihood = "bernoulli" if len(classes) == 2 else "categorical"
-        gp = GP(self.kernel, None, self.mean, self.likelihood or likelihood, None, self.solver, self.max_memory)
-        self._fit(gp, X, codes)
+        ordinal = _ordinal(self.likelihood, order, classes) if codes.ndim == 1 else None
+        gp = GP(
+            self.kernel, None, self.mean, ordinal or self.likelihood or likelihood, None, self.solver, self.max_memory
+        )
+        self._fit(gp, X, codes, sample_weight)
+        # scikit-learn expects the repeated rows' answer to more digits than an iteration's tolerance leaves.
+        if (rows := (found := self.posterior_).data.written_out(FEW_ROWS)) is not found.data:
+            self.posterior_ = found.gp.posterior(rows, found.report)
         self.classes_, self._off_and_on = classes, np.unique(y) if codes.ndim == 2 else None
         return self
 
@@ -269,7 +313,10 @@ class GPClassifier(ClassifierMixin, _Estimator):
         X = self._points(X)
         prediction: Any = self.posterior_.predict(X)
         found = prediction.probabilities
-        return np.column_stack([1 - found, found]) if found.ndim == 1 else found
+        if self._off_and_on is not None:
+            return found
+        found = np.column_stack([1 - found, found]) if found.ndim == 1 else found
+        return found[:, np.argsort(np.asarray(self.posterior_.classes))]
 
     def predict_log_proba(self, X: Any) -> Array:
         with np.errstate(divide="ignore"):

@@ -16,6 +16,11 @@ __all__ = ["BoxCox", "Log"]
 LEAST_POWER = 1e-18  # zero to rounding, and yet safe to divide by
 
 
+def _densities(data: Data) -> Array:
+    """How many times each value's density counts. A censored one has a probability instead, which no warp changes."""
+    return data.filled("weights") * (data.filled("censored") == 0)
+
+
 class Warp(Component):
     """The Box–Cox family: z = ((y/scale)^power − 1)/power, which at a power of zero is log(y/scale)."""
 
@@ -58,10 +63,10 @@ class Warp(Component):
     def log_slopes(self, Y: Array) -> Array:
         return self._logs(Y) * self.power - np.log(Y)
 
-    def log_jacobian(self, Y: Array) -> float:
-        return float(np.nansum(self.log_slopes(Y)))
+    def log_jacobian(self, data: Data) -> float:
+        return float(np.nansum(_densities(data) * self.log_slopes(data.Y)))
 
-    def gradient(self, Y: Array, weights: Array) -> dict[str, Any]:
+    def gradient(self, data: Data, weights: Array) -> dict[str, Any]:
         """Of sum(weights * z) plus the log Jacobian, in the warp's parameters."""
         return {}
 
@@ -87,8 +92,9 @@ class BoxCox(Warp):
         wide = np.where(is_small, 1.0, t)
         return logs**2 * np.where(is_small, 1 / 2 + t / 3 + t**2 / 8, (wide * np.exp(wide) - np.expm1(wide)) / wide**2)
 
-    def gradient(self, Y: Array, weights: Array) -> dict[str, Any]:
-        by_output = np.sum(weights * self.power_slopes(Y), axis=0) + np.nansum(self._logs(Y), axis=0)
+    def gradient(self, data: Data, weights: Array) -> dict[str, Any]:
+        by_output = np.sum(weights * self.power_slopes(data.Y), axis=0)
+        by_output += np.nansum(_densities(data) * self._logs(data.Y), axis=0)
         return {"power": by_output if np.ndim(self.power) else float(by_output.sum())}
 
 

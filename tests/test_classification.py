@@ -252,7 +252,7 @@ def test_learning_rows_keep_a_rare_class_without_bias():
         (np.column_stack([GRADES, GRADES]), {"likelihood": "categorical"}, "takes one column"),
         (GRADES, {"likelihood": lk.Categorical(["a", "b", "d"])}, "has 'c' at row"),
         (FLAGS[:50], {}, "X has 90 rows"),
-        (FLAGS, {"likelihood": "binomial"}, "likelihood is 'binomial'"),
+        (FLAGS, {"likelihood": "binary"}, "likelihood is 'binary'"),
         (FLAGS, {"likelihood": ["bernoulli"] * 2}, "2 entries but Y has 1"),
         (FLAGS, {"noise": 0.1}, "noise has no meaning"),
         (FLAGS, {"y_var": 0.1}, "y_var needs"),

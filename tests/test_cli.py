@@ -680,3 +680,66 @@ def test_bands_are_categories_and_a_lost_class_is_reported(run):
     )
     assert json.loads(run("fit t.csv --outputs site -o model --json"))["inputs"] == {"age": "category"}
     assert "taking 'NA' in the output 'site' as not observed" in run.shown.err
+
+
+def write_columns(name, **columns):
+    write(name, "\n".join(",".join(map(str, row)) for row in [columns, *zip(*columns.values(), strict=True)]))
+
+
+@pytest.mark.parametrize("by", ["", "--by g --jobs 1"])
+def test_per_value_columns_are_remembered(run, by):
+    n, o, w = np.arange(ROWS) % 7 + 3, (X[::-1] / 4).round(3), np.arange(ROWS) % 2 + 0.5
+    k = np.random.default_rng(0).binomial(n, 1 / (1 + np.exp(1 - X)))
+    write_columns("k.csv", g=["only"] * ROWS, x=X, k=k, n=n, o=o, w=w, more=2 * n)
+    run(f"fit k.csv --outputs k --inputs x --trials n --offset o --weights w -o model {by}")
+    direct = fastgp.fit(X, k, likelihood="binomial", trials=n, offset=o, weights=w)
+    for option, trials in ("", n), ("--trials more", 2 * n):
+        run(f"predict model k.csv -o p.csv {option}")
+        assert np.allclose(read("p.csv")["k_mean"].astype(float), direct.mean(X, offset=o, trials=trials))
+    scores = json.loads(run("evaluate model k.csv --json"))["k"]
+    assert scores["nlpd"] == pytest.approx(-direct.log_predictive_density(X, k, offset=o, trials=n).mean())
+    write_columns("bare.csv", g=["only"], x=[1.0])
+    assert "'o'" in run("predict model bare.csv -o p.csv", 1)
+    assert "row 2" in run("fit k.csv --outputs more --inputs x --trials n -o other", 1)
+
+
+def test_a_model_from_python_is_told_where_its_offset_is(run):
+    fastgp.fit({"x": X}, {"a": A}, offset=X).save("model")
+    assert "--offset must name" in run("predict model t.csv -o p.csv", 1)
+    run("predict model t.csv -o p.csv --offset x")
+    assert np.allclose(read("p.csv")["a_mean"].astype(float), load("model").mean(X, offset=X)[:, 0])
+
+
+def test_censored_values_are_scored_by_their_probability(run):
+    y, sides = np.maximum(A, 0.3), -1 * (A < 0.3)
+    write_columns("c.csv", x=X, y=y, side=sides)
+    scores = json.loads(run("fit c.csv --outputs y --censored side -o model --json"))["leave_one_out"]["y"]
+    left_out = fastgp.fit(X, y, censored=sides).loo()
+    assert scores["count"] == ROWS and scores["nlpd"] == pytest.approx(-left_out.log_density(y, sides).mean())
+    assert scores["mae"] == pytest.approx(np.abs(left_out.mean - y)[sides == 0].mean())
+
+
+def test_ratings(run):
+    order, grades = ["poor", "fair", "good"], np.digitize(A, [0.3, 1.2])
+    write_columns("r.csv", x=X, word=np.take(order, grades), stars=grades + 1, others=grades[::-1])
+    expected = fastgp.fit(X, grades, likelihood="ordinal").predict(X).probabilities[:, 0]
+    assert "--classes" in run("fit r.csv --outputs word --inputs x --likelihood ordinal -o model", 1)
+    for options, column in (
+        ("word --classes poor,fair,good", "word_probability_poor"),
+        (
+            "stars --likelihood ordinal",
+            "stars_probability_1",
+        ),
+    ):
+        assert "log_loss" in run(f"fit r.csv --inputs x --outputs {options} -o model")
+        run("predict model r.csv -o p.csv")
+        assert np.allclose(read("p.csv")[column].astype(float), expected)
+    assert "others" in run("fit r.csv --inputs x --outputs stars,others --likelihood ordinal -o model")
+
+
+def test_an_ordered_parquet_column_is_ordinal(run):
+    order = ["poor", "fair", "good"]
+    rated = pa.DictionaryArray.from_arrays(np.digitize(A, [0.3, 1.2]), order, ordered=True)
+    pq.write_table(pa.table({"x": X, "rated": rated}), "r.parquet")
+    run("fit r.parquet --outputs rated -o model")
+    assert load("model").classes.tolist() == order

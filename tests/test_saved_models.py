@@ -19,7 +19,7 @@ def contents(file):
     with zipfile.ZipFile(file) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     document = json.loads(members.pop("model.json"))
-    del document["written_by"]
+    del document["written_by"], document["version"]
     return document, members
 
 

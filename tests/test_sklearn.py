@@ -133,3 +133,23 @@ def test_rows_are_never_mispaired(estimator, X):
     for method in estimator().fit, estimator().fit(frame, y).score:
         with pytest.raises(ValueError, match=r"give y.loc\[X.index\]"):
             method(frame.sort_values(0), y)
+
+
+def test_what_comes_beside_the_values_reaches_the_model(X, Y, rng):
+    offset, weights = X[:, 1], rng.uniform(0.5, 1.5, len(X))
+    y = rng.poisson(np.exp(Y[:, 0] / 2 + offset))
+    model = GPRegressor(likelihood="poisson").fit(X, y, sample_weight=weights, offset=offset)
+    direct = fastgp.fit(X, y, likelihood="poisson", weights=weights, offset=offset)
+    assert_close(model.predict(X, offset=offset), direct.mean(X, offset=offset))
+    assert model.score(X, y, offset=offset) > 0.7
+    limited = GPRegressor().fit(X, np.maximum(Y, 0), sample_weight=weights, censored=-1 * (Y < 0))
+    assert limited.score(X, Y) > 0.8
+
+
+def test_ordered_classes_keep_scikit_learns_order(X, Y):
+    y = pd.Series(pd.Categorical.from_codes(np.digitize(Y[:, 0], [-1, 1]), ["low", "mid", "high"], ordered=True))
+    model = GPClassifier().fit(X, y)
+    assert model.classes_.tolist() == ["high", "low", "mid"] and model.score(X, y) > 0.9
+    assert_close(model.predict_proba(X), fastgp.fit(X, y).predict(X).probabilities[:, [2, 0, 1]])
+    with pytest.raises(ValueError, match="order is unknown"):
+        GPClassifier(likelihood="ordinal").fit(X, y.astype(str))

@@ -168,7 +168,7 @@ def with_entry(section, **entries):
 @pytest.mark.parametrize(
     ("file", "message"),
     [
-        (lambda: rewritten({"version": 2}), "format version 2.*newer release"),
+        (lambda: rewritten({"version": 3}), "format version 3.*newer release"),
         (lambda: rewritten({"format": "other"}), "not a saved fastgp model"),
         (lambda: rewritten({"model": {"class": "fit", "arguments": {}}}), "uses 'fit'"),
         (lambda: rewritten({"data": {}}), "no entry 'X'"),

@@ -1,6 +1,6 @@
 """What a data set of the league is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -22,6 +22,8 @@ class Split:
     fit_options: dict[str, Any] = field(default_factory=dict)
     predict_options: dict[str, Any] = field(default_factory=dict)
     season: int = 1  # told to the forecasting peers only
+    in_options: Sequence[str] = ()  # columns that the options stand for, so that only the peers take them as inputs
+    censored: Floats | None = None  # of Y_new
 
 
 @dataclass(frozen=True)

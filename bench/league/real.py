@@ -32,6 +32,21 @@ def _flag(y: Any) -> Any:
     return y.astype(bool)
 
 
+def _with(column: str, likelihood: str, options: Options) -> dict[str, Any]:
+    """Per-value data made from one column, for fitting and for predicting."""
+    return {"fit": lambda rows: {"likelihood": likelihood, **options(rows)}, "predict": options, "in_options": [column]}
+
+
+def _survival(rows: Any) -> dict[str, Any]:
+    return {"censored": 1 * (rows["status"] != 2).to_numpy(), "warp": "log"}
+
+
+def _from_zero(rows: Any) -> dict[str, Any]:
+    return {"censored": -1 * (rows["affairs"] == 0).to_numpy()}
+
+
+EXPOSURE = _with("Holders", "poisson", lambda rows: {"offset": np.log(rows["Holders"])})
+TRIALS = _with("size", "binomial", lambda rows: {"trials": rows["size"]})
 POISSON, OVERDISPERSED = _likelihood("poisson"), _likelihood("negative_binomial")
 OTHER_USE = ("nvisits", "ovisits", "novisits", "emergency", "hospital")
 
@@ -67,14 +82,17 @@ MESSY = [
     _messy("airquality", "Ozone", 10),
     _messy("penguins", "body_mass_g", 10, 5),
     _messy("pbc", "time", 10, 3, drop=("id", "status")),
-    _messy("insurance", "Claims", 10, 0, "counts", fit=POISSON),
-    _messy("cbpp", "incidence", 10, 10, "counts", fit=POISSON),
+    _messy("insurance", "Claims", 10, 0, "counts", **EXPOSURE),
+    _messy("cbpp", "incidence", 10, 10, "counts", **TRIALS),
     _messy("bitterness", "rating", 10, 10, "labels", drop=("response",), convert=_ordered),
     _messy("affairs", "affairs", 5),
     _messy("chickweight", "weight", 10, 5),
     _messy("sleepstudy", "Reaction", 10, 10),
     _messy("psid7682", "wage", 1, convert=np.log),
     _messy("insteval", "y", 1, rows=10_000),
+    # Apart from the plain sets above, since errors beyond a limit do not count here.
+    Entry("pbc-censored", table("league/messy/pbc", "time", drop=("id", "status"), fit=_survival), 10, 3),
+    Entry("affairs-censored", table("league/messy/affairs", "affairs", fit=_from_zero), 5),
 ]
 
 SERIES = [

@@ -25,6 +25,8 @@ def _squared_errors(split: Split, point: Floats) -> Floats:
     """Of the observed cells. With several outputs, weighted so that their mean is the SMSE."""
     truth = np.asarray(split.Y_new if split.truth is None else split.truth, float)
     errors, seen = (point - truth) ** 2, ~np.isnan(truth)
+    if split.censored is not None:  # a guess beyond the limit may be right
+        errors[split.censored * (point - truth) > 0] = 0
     if truth.ndim == 2:
         baseline = np.nansum((np.nanmean(np.asarray(split.Y, float), axis=0) - truth) ** 2, axis=0)
         errors = errors / np.where(baseline > 0, baseline, 1) * seen.sum() / seen.any(axis=0).sum()
@@ -45,7 +47,8 @@ def score(split: Split, guess: Guess, labels: bool, parts: bool = False) -> Scor
     if labels:
         scores["wrong"] = float(np.mean(np.asarray(guess.point) != Y))
     for level, (lower, upper) in guess.intervals.items():
-        scores[f"in{level}"] = float(((lower <= Y) & (upper >= Y))[seen].mean())
+        sides = 0 if split.censored is None else split.censored
+        scores[f"in{level}"] = float((((lower <= Y) | (sides > 0)) & ((upper >= Y) | (sides < 0)))[seen].mean())
     if not np.isfinite(list(scores.values())).all():
         raise FloatingPointError("a score is not finite")
     if parts and seen.sum() >= PARTS:

@@ -39,6 +39,7 @@ def table(
     convert: Callable[[Any], Any] = lambda y: y,
     fit: Options = lambda rows: {},
     predict: Options = lambda rows: {},
+    in_options: Sequence[str] = (),
 ) -> Splitter:
     """Tenths of a table, by its `fold` column or at random; or, if `published`, the cut in its `split` column.
 
@@ -54,7 +55,8 @@ def table(
         old, new = _some(frame[~held], rows, fold), _some(frame[held], HELD_OUT, fold)
         inputs = frame.columns.drop([*names, *drop, "fold", "split"], errors="ignore")
         Y = convert(frame[names if len(names) > 1 else output])
-        return Split(old[inputs], Y.loc[old.index], new[inputs], Y.loc[new.index], None, fit(old), predict(new))
+        parts = old[inputs], Y.loc[old.index], new[inputs], Y.loc[new.index]
+        return Split(*parts, None, fit(old), predict(new), in_options=in_options, censored=fit(new).get("censored"))
 
     return split
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import codecs
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,6 +21,10 @@ KERNELS = {
 # For each kind of per-value data in `fastgp.data.values`, its option and what its columns hold.
 PER_VALUE_OPTIONS = {
     "y_var": ("--variances", "known noise variances"),
+    "offset": ("--offset", "numbers added to the function, such as the log of an exposure"),
+    "trials": ("--trials", "the trials that a binomial output counts successes in"),
+    "weights": ("--weights", "how many times each value counts"),
+    "censored": ("--censored", "-1 where the truth is at most the value, 1 where at least, and else 0"),
 }
 OVERVIEW = """\
 Gaussian processes on tables: learn some columns from the others, and predict them with error bars.
@@ -80,8 +84,14 @@ def _add_columns(command: Parser) -> None:
     add("--ignore", **NAMES, help="columns to leave out of the default inputs, such as a row number")
     add("--categorical", **NAMES, help="columns that hold categories although they look like numbers")
     add("--dates", **NAMES, help="columns that hold dates although they look like numbers")
-    for kind, (option, meaning) in PER_VALUE_OPTIONS.items():
-        add(option, **NAMES, dest=kind, help=f"columns of {meaning}, one for each output")
+    add("--classes", **NAMES, help="the classes of an ordinal output of text, from the lowest to the highest")
+    _add_per_value(add, PER_VALUE_OPTIONS, "one for each output")
+
+
+def _add_per_value(add: Callable[..., Any], kinds: Iterable[str], remark: str = "if not those of training") -> None:
+    for kind in kinds:
+        option, meaning = PER_VALUE_OPTIONS[kind]
+        add(option, **NAMES, dest=kind, help=f"columns of {meaning}; {remark}")
 
 
 def _add_model(command: Parser) -> None:
@@ -94,7 +104,7 @@ def _add_model(command: Parser) -> None:
     add(
         "--likelihood",
         choices=likelihoods.NAMED,
-        help="for measurements, two classes, more classes, counts or outliers",
+        help="for measurements, classes, ratings, counts or outliers",
     )
     add("--solver", choices=["auto", "exact", "vecchia", "inducing"], help="auto approximates only large tables")
     add("--objective", choices=["evidence", "loo"], help="maximise the marginal or the leave-one-out likelihood")
@@ -161,6 +171,7 @@ def build_parser() -> Parser:
     add = predict.add_mutually_exclusive_group().add_argument
     add("--interval", type=LEVEL, metavar="LEVEL", help="add a_low and a_high, which hold this share of new values")
     add("--mean-only", action="store_true", help="leave out a_std, which takes most of the time on large models")
+    _add_per_value(predict.add_argument, ["offset", "trials"])
     _add_reading(predict, "leave predictions empty in")
 
     impute = command(
@@ -183,6 +194,7 @@ def build_parser() -> Parser:
     )
     evaluate.add_argument("model", type=Path, metavar="MODEL", help=MODEL)
     evaluate.add_argument("table", type=Path, metavar="TEST", nargs="?", help=f"{TABLE} with inputs and true outputs")
+    _add_per_value(evaluate.add_argument, ["offset", "trials", "censored"])
     _add_reading(evaluate, "leave out")
 
     show = command("show", "describe a saved model", "\n  fastgp show model.fastgp --json")

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from fastgp.cli.sources import Rows, periods
 from fastgp.data.tables import Field
 from fastgp.data.tables.text import BOOLEANS, MISSING, looks_like, spelling
+from fastgp.data.values import PER_VALUE
 from fastgp.linalg.arrays import Array, Indices, Mask
 
 TYPED_BY = 10_000  # of a column's first cells
@@ -202,7 +203,10 @@ def read_column(rows: Rows, name: str, kind: str) -> Field:
     """As `fastgp.fit` takes it. A "label" is a category in an output."""
     if kind in ("category", "label"):
         levels, codes = _coded(rows, name, MISSING if kind == "label" else [""])
-        return Field(name, np.array([*levels, None], object)[codes], "category", codes < 0)
+        stored, order = rows.column(name), None
+        if kind == "label" and pa.types.is_dictionary(stored.type) and stored.type.ordered:
+            order = tuple(spelling(str(level)) for level in stored.combine_chunks().dictionary.to_pylist())
+        return Field(name, np.array([*levels, None], object)[codes], "category", codes < 0, order=order)
     if kind == "date":
         moments = _dates(rows, name)
         values, kind = moments.to_numpy(), "zoned datetime" if moments.type.tz else "datetime"
@@ -231,3 +235,13 @@ def split(rows: Rows, name: str) -> dict[str, Indices]:
     levels, codes = _coded(rows, name, [""])
     parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes + 1))[:-1])
     return {group: positions for group, positions in zip(["", *levels], parts, strict=True) if len(positions)}
+
+
+def read_beside(rows: Rows, columns: dict[str, list[str]], Y: Array | None = None) -> dict[str, Array]:
+    """Each kind of per-value data, (n, m), from its column for each output. They may have gaps where Y does."""
+    found = {kind: np.column_stack([numbers(rows, name) for name in names]) for kind, names in columns.items()}
+    for kind, values in found.items():
+        for row, j in np.argwhere(PER_VALUE[kind].wrong(values, Y))[:1]:
+            problem = f"the value is {values[row, j]:g}; expected {PER_VALUE[kind].expected}"
+            raise rows.error(int(row), columns[kind][j], problem)
+    return found

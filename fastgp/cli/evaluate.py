@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from itertools import chain
+
+import numpy as np
 
 from fastgp.cli import cells
 from fastgp.cli.console import report
 from fastgp.cli.models import Models
 from fastgp.cli.routing import Router
 from fastgp.cli.scores import Scores
-from fastgp.cli.sources import open_table
+from fastgp.cli.sources import Rows, open_table
+from fastgp.data.values import PER_VALUE
+from fastgp.linalg.arrays import Array
+from fastgp.posterior.base import Posterior
 
 
 def run(given: Namespace) -> int:
@@ -19,7 +25,8 @@ def run(given: Namespace) -> int:
         for group in models.groups:
             scores.add_left_out(models[group])
     else:
-        source = open_table(given.table, roles.needed, given)
+        beside = roles.columns_beside(given, "offset", "trials", "censored")
+        source = open_table(given.table, [*roles.needed, *chain(*beside.values())], given)
         # A column that is another's by its exact name never stands in for an output by case.
         spare = {own.casefold() for own in source.names if own not in [*roles.needed, *roles.outputs]}
         present = {
@@ -29,10 +36,24 @@ def run(given: Namespace) -> int:
         with Router(models, given.skip_incomplete, "evaluate") as router:
             for rows in source.slices(roles.width):
                 for positions, posterior, X in router.shares(rows):
-                    truth = cells.read_columns(rows.take(positions), present)
-                    scores.add(posterior, posterior.predict(X), {name: field.values for name, field in truth.items()})
+                    _score(scores, posterior, X, rows.take(positions), present, beside)
     if not scores.by_output():
         raise ValueError(f"{given.table or given.model} has no value of {', '.join(roles.outputs)} to score")
     title = "Leave-one-out scores" if given.table is None else f"Scores on {given.table}"
     report(given.json, scores.by_output(), scores.text(title))
     return 0
+
+
+def _score(
+    scores: Scores, posterior: Posterior, X: Array, rows: Rows, outputs: dict[str, str], beside: dict[str, list[str]]
+) -> None:
+    truth, known = cells.read_columns(rows, outputs), {}
+    if beside:
+        Y = np.full((len(rows), posterior.data.m), np.nan)
+        for j, name in enumerate(posterior.data.output_names):
+            if (field := truth.get(name)) is not None:
+                Y[:, j] = field.values if field.kind == "number" else np.where(field.missing, np.nan, 0.0)
+        found = cells.read_beside(rows, beside, Y)
+        known = {kind: np.nan_to_num(values, nan=PER_VALUE[kind].neutral) for kind, values in found.items()}
+    prediction = posterior.predict(X, offset=known.get("offset"), trials=known.get("trials"))
+    scores.add(posterior, prediction, {name: field.values for name, field in truth.items()}, known.get("censored"))

@@ -27,7 +27,7 @@ def run(given: Namespace) -> int:
 
             return fit_groups(training, given.out, given.json)
         posterior = training.fit()[1]
-        posterior.save(given.out)
+        training.save(posterior, given.out)
         if not given.no_summary:
             _summarise(posterior, Scores(training.roles), given.json)
     return 0

@@ -49,7 +49,7 @@ def fit_groups(training: Training, folder: Path, as_json: bool) -> int:
                 if isinstance(result, Exception):
                     failures[group] = index.failures[group] = reason(result)
                 else:
-                    result.save(folder / files[group])
+                    training.save(result, folder / files[group])
                     index.files[group], fitted = files[group], fitted + 1
                     stalled += [group] if result.report and not result.report.converged else []
                 progress.step()
@@ -82,7 +82,10 @@ def _earlier_index(folder: Path) -> Index | None:
 
 def _same_columns(first: Roles, second: Roles) -> bool:
     """Outputs are compared in order, which is that of a model's predictions."""
-    one, other = ((r.by, r.inputs, [*r.outputs.items()], bool(r.classes)) for r in (first, second))
+    one, other = (
+        (r.by, r.inputs, [*r.outputs.items()], bool(r.classes), r.beside.get("offset"), r.beside.get("trials"))
+        for r in (first, second)
+    )
     return one == other
 
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from fastgp.cli.arguments import PER_VALUE_OPTIONS
 from fastgp.data.tables import wide
 from fastgp.linalg.arrays import Array
 from fastgp.posterior.base import Posterior
@@ -20,6 +24,7 @@ class Roles:
     outputs: dict[str, str]
     by: str | None = None
     classes: dict[str, list[str]] = field(default_factory=dict)  # of each output, for a classifier
+    beside: dict[str, list[str]] = field(default_factory=dict)  # for each kind of per-value data, its columns
 
     @property
     def needed(self) -> list[str]:
@@ -40,7 +45,17 @@ class Roles:
         classes = classes_of(posterior)
         outputs = dict.fromkeys(data.output_names, "number")
         outputs |= {name: "label" for name, values in classes.items() if isinstance(values[0], str | bool)}
-        return Roles(inputs, outputs, None, {name: list(map(class_name, values)) for name, values in classes.items()})
+        named = {name: list(map(class_name, values)) for name, values in classes.items()}
+        beside = {kind: list(data.beside_names.get(kind, ())) for kind in [*data.beside_names, *data.per_value]}
+        return Roles(inputs, outputs, None, named, beside)
+
+    def columns_beside(self, given: Namespace, *kinds: str) -> dict[str, list[str]]:
+        """Of those kinds of per-value data that the model has: the columns that the options name, or else its own."""
+        found = {kind: getattr(given, kind) or self.beside.get(kind) for kind in kinds}
+        for kind, names in found.items():
+            if names is not None and len(names) != len(self.outputs):
+                raise ValueError(f"{PER_VALUE_OPTIONS[kind][0]} must name a column for each of the model's outputs")
+        return {kind: names for kind, names in found.items() if names}
 
 
 def classes_of(posterior: Posterior) -> dict[str, list[object]]:
@@ -62,8 +77,9 @@ def class_probabilities(posterior: Posterior, prediction: Any) -> dict[str, dict
     """For each output, the probability of each of its classes."""
     table, found = wide(prediction.probabilities), {}
     for j, (name, classes) in enumerate(classes_of(posterior).items()):
-        columns = (
-            table.T if len(classes) == table.shape[1] and posterior.data.m == 1 else (1 - table[:, j], table[:, j])
-        )
+        if table.ndim == 2 and table.shape[1] == posterior.data.m:
+            columns = np.array([1 - table[:, j], table[:, j]])
+        else:
+            columns = table.T if table.ndim == 2 else table[:, j, : len(classes)].T
         found[name] = dict(zip(map(class_name, classes), columns, strict=True))
     return found

@@ -26,10 +26,10 @@ class Scores:
         truth = dict(zip(self._roles.outputs, posterior.data.Y.T, strict=True))
         for name, classes in classes_of(posterior).items():
             truth[name] = np.array([*classes, None], object)[np.nan_to_num(truth[name], nan=-1).astype(int)]
-        self.add(posterior, posterior.loo(), truth)
+        self.add(posterior, posterior.loo(), truth, posterior.data.per_value.get("censored"))
 
-    def add(self, posterior: Posterior, prediction: Any, truth: dict[str, Array]) -> None:
-        """`truth` has some or all of the outputs."""
+    def add(self, posterior: Posterior, prediction: Any, truth: dict[str, Array], censored: Array | None) -> None:
+        """`truth` has some or all of the outputs. A censored value has no error, so it counts only in the nlpd."""
         if self._roles.classes:
             for name, probabilities in class_probabilities(posterior, prediction).items():
                 if name in truth:
@@ -37,10 +37,14 @@ class Scores:
             return
         Y = np.column_stack([truth.get(name, np.full(len(prediction.mean), np.nan)) for name in self._roles.outputs])
         low, high = map(wide, prediction.interval(0.95))
-        error, density = Y - wide(prediction.mean), wide(prediction.log_density(Y))
+        error, density = Y - wide(prediction.mean), wide(prediction.log_density(Y, censored))
         covered = (low <= Y) & (high >= Y)
         for j, name in enumerate(self._roles.outputs):
-            if (seen := ~np.isnan(Y[:, j])).any():
+            seen = ~np.isnan(Y[:, j])
+            if censored is not None and (limits := seen & (censored[:, j] != 0)).any():
+                self._sums[name].update({"censored": int(limits.sum()), "nlpd": -density[limits, j].sum().item()})
+                seen &= ~limits
+            if seen.any():
                 y = Y[seen, j] - self._origins.setdefault(name, Y[seen, j][0])
                 miss = error[seen, j]
                 terms = {"y": y, "y²": y**2, "error²": miss**2, "mae": abs(miss), "nlpd": -density[seen, j]}
@@ -67,8 +71,10 @@ class Scores:
 
 
 def _finished(sums: Counter[str]) -> dict[str, float]:
-    means = {key: total / sums["count"] for key, total in sums.items() if key != "count"}
+    count = sums["count"] + sums["censored"]
+    totals = {key: total for key, total in sums.items() if key not in ("count", "censored")}
+    means = {key: total / (count if key == "nlpd" else sums["count"]) for key, total in totals.items()}
     if "error²" in means:
         squared, variance = means.pop("error²"), means.pop("y²") - means.pop("y") ** 2
         means = {"r2": 1 - squared / variance if variance > 0 else math.nan, "rmse": math.sqrt(squared)} | means
-    return {"count": sums["count"], **means}
+    return {"count": count, **means}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from argparse import Namespace
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ from fastgp.cli.console import note
 from fastgp.cli.roles import Roles, class_name
 from fastgp.cli.sources import Rows, open_table
 from fastgp.data.tables import Field, listed, text
-from fastgp.data.values import PER_VALUE
 from fastgp.gp import fit, split_options
 from fastgp.linalg.arrays import Array, Mask
 from fastgp.posterior.base import Posterior
@@ -43,7 +43,6 @@ class Dataset(NamedTuple):
 class Training:
     rows: Rows
     roles: Roles
-    per_value: dict[str, list[str]]  # for each kind that was given, its column for each output
     skip_incomplete: bool
     options: dict[str, Any]
 
@@ -57,23 +56,26 @@ class Training:
                 raise ValueError(f"the output {name!r} has no value in any row that has every input")
             if field.kind == "number":
                 self._refuse_impossible(rows, name, field.values)
-        per_value = {
-            kind: np.column_stack([_beside(rows, kind, name, y) for name, y in zip(names, Y.values(), strict=True)])
-            for kind, names in self.per_value.items()
-        }
+        values = [y.values if y.kind == "number" else np.where(y.missing, np.nan, 0.0) for y in Y.values()]
+        per_value = cells.read_beside(rows, self.roles.beside, np.column_stack(values))
         # Their kinds are settled, so `fit` need not doubt them again.
         X, Y = ({name: field._replace(is_declared=True) for name, field in part.items()} for part in (X, Y))
         return used, Dataset(X, Y, per_value)
 
     def _refuse_impossible(self, rows: Rows, name: str, values: Array) -> None:
         """`fit` would too, but could not name the row of the file."""
-        wrong, expected = likelihoods.NAMED[self.options.get("likelihood", "gaussian")].impossible(values)
-        if self.options.get("likelihood") == "categorical" and len(self.roles.classes[name]) > 2:
+        wrong, expected = likelihoods.as_likelihood(self.options.get("likelihood", "gaussian")).impossible(values)
+        if self.options.get("likelihood") in ("categorical", "ordinal") and len(self.roles.classes[name]) > 2:
             wrong, expected = values % 1 != 0, "classes that are whole numbers or text"
         if "warp" in self.options:
             wrong, expected = values <= 0, "positive values, under --warp"
         for row in np.flatnonzero(wrong & ~np.isnan(values))[:1]:
             raise rows.error(int(row), name, f"the value is {values[row]:g}; expected {expected}")
+
+    def save(self, posterior: Posterior, path: Path) -> None:
+        """With the columns of its per-value data, for the other commands to read."""
+        data = replace(posterior.data, beside_names=self.roles.beside)
+        posterior.gp.posterior(data, posterior.report).save(path)
 
     def fit(self) -> tuple[Mask, Posterior]:
         """Which rows are used, and one model of them all."""
@@ -81,14 +83,6 @@ class Training:
         if not used.all():
             note(f"left out {np.count_nonzero(~used):,} of {len(used):,} rows, which lack an input")
         return used, fit(X, Y, **per_value, **self.options)
-
-
-def _beside(rows: Rows, kind: str, name: str, output: Field) -> Array:
-    values = cells.numbers(rows, name)
-    Y = output.values if output.kind == "number" else np.where(output.missing, np.nan, 0.0)
-    for row in np.flatnonzero(PER_VALUE[kind].wrong(values, Y))[:1]:
-        raise rows.error(int(row), name, f"the value is {values[row]:g}; expected {PER_VALUE[kind].expected}")
-    return values
 
 
 def read_training(given: Namespace, by: str | None = None) -> Training:
@@ -128,11 +122,12 @@ def read_training(given: Namespace, by: str | None = None) -> Training:
         if kind not in ("number", "category"):
             raise ValueError(f"the output {name!r} holds {kind}s; expected numbers or classes")
         outputs[name] = "label" if kind == "category" else kind
-    roles = Roles(inputs, outputs, by and as_in_file(grouping)[0], _classes(rows, outputs, given.likelihood))
+    per_value = {kind: as_in_file(names) for kind, names in per_value.items()}
+    roles = Roles(inputs, outputs, by and as_in_file(grouping)[0], _classes(rows, outputs, given), per_value)
     for name, kind in (inputs | outputs | dict.fromkeys(as_in_file(grouping), "category")).items():
         if kind in ("category", "label"):
             _review_categories(rows, name, kind, may_identify=name in inputs and not given.inputs)
-    return Training(rows, roles, per_value, given.skip_incomplete, _options(given))
+    return Training(rows, roles, given.skip_incomplete, _options(given, roles))
 
 
 def _default_inputs(rows: Rows, taken: list[str]) -> list[str]:
@@ -166,20 +161,29 @@ def _review_categories(rows: Rows, name: str, kind: str, may_identify: bool) -> 
         note(f"warning: {warning}")
 
 
-def _classes(rows: Rows, outputs: dict[str, str], likelihood: str | None) -> dict[str, list[str]]:
+def _classes(rows: Rows, outputs: dict[str, str], given: Namespace) -> dict[str, list[str]]:
     if len(set(outputs.values())) > 1:
         text = next(name for name, kind in outputs.items() if kind == "label")
         raise ValueError(f"the output {text!r} holds text but others hold numbers; fit them separately")
-    if "label" not in outputs.values() and likelihood not in ("bernoulli", "categorical"):
+    if given.classes and (given.likelihood not in (None, "ordinal") or "label" not in outputs.values()):
+        raise ValueError("--classes is for ordinal outputs of text; for numbers, give only --likelihood ordinal")
+    if "label" not in outputs.values() and given.likelihood not in ("bernoulli", "categorical", "ordinal"):
         return {}
-    return {
-        name: list(map(class_name, sorted(set(field.present()))))
-        for name, field in cells.read_columns(rows, outputs).items()
-    }
+    found = {}
+    for name, field in cells.read_columns(rows, outputs).items():
+        order = field.order if given.likelihood in (None, "ordinal") and len(field.order or ()) > 2 else None
+        found[name] = list(map(class_name, given.classes or order or sorted(set(field.present()))))
+        if given.likelihood == "ordinal" and field.is_text and not (given.classes or field.order):
+            raise ValueError(f"the output {name!r} has {listed(found[name], 5)}; give their order with --classes")
+    return found
 
 
-def _options(given: Namespace) -> dict[str, Any]:
+def _options(given: Namespace, roles: Roles) -> dict[str, Any]:
     options = {name: getattr(given, name) for name in ("warp", "likelihood", "solver", "objective", "restarts", "seed")}
+    if given.classes:
+        options["likelihood"] = likelihoods.Ordinal(given.classes)
+    elif "trials" in roles.beside:
+        options["likelihood"] = given.likelihood or "binomial"
     options["kernel"] = _kernel(given)
     options["noise"] = "full" if given.full_noise else None
     options["max_memory"] = given.max_memory and given.max_memory * 1e9

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastgp.data import tables
 from fastgp.data.tables import Column
-from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
+from fastgp.data.values import PER_VALUE, as_counted, as_outputs, as_per_value
 from fastgp.linalg.arrays import Array, Indices, Mask, as_points, column_label, read_only
 
 
@@ -26,6 +26,7 @@ class Data:
     columns: tuple[Column, ...] | None = None  # how a table became X
     named_outputs: tuple[str, ...] | None = None  # the names of Y's columns, if it had any
     row_labels: Any = None  # the index of a pandas X
+    beside_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a file's columns of per-value data
 
     @property
     def n(self) -> int:
@@ -81,6 +82,20 @@ class Data:
             return np.zeros(self.m)
         most = np.max(self.y_var, axis=0, where=self.observed.T, initial=0)
         return most if np.all(self.y_var == most, where=self.observed.T) else None
+
+    @property
+    def copies(self) -> Array | None:
+        """(n, m): how many observations each value stands for, which divides its noise."""
+        if self.repeats is None:
+            return self.per_value.get("copies")
+        return np.broadcast_to(self.repeats[:, None], self.Y.shape)
+
+    def less_offset(self) -> Data:
+        """For regression, where an offset to the function is one to the values."""
+        if "offset" not in self.per_value:
+            return self
+        others = {kind: values for kind, values in self.per_value.items() if kind != "offset"}
+        return replace(self, Y=self.Y - self.per_value["offset"], per_value=others)
 
     def filled(self, kind: str) -> Array:
         """(n, m): one kind of per-value data, which is neutral if it was not given."""
@@ -140,13 +155,29 @@ class Data:
         """The per-value data of new rows, checked. They may have gaps where their values Y do."""
         return as_per_value(given, (rows, self.m), Y, self.named_outputs)
 
+    def require_beside(self, **given: Any) -> None:
+        """New values cannot be compared with these without an offset and trials, if these had them."""
+        for kind in ("offset", "trials"):
+            if kind in self.per_value and given.get(kind) is None:
+                raise ValueError(f"the training data had {kind}=, so new values need it too")
+
     def extended(self, X: Array, Y: Array, **per_value: Array | None) -> Data:
         """These rows followed by some more. Per-value data that only one part has are neutral in the other."""
-        more = Data(X, Y, {kind: values for kind, values in per_value.items() if values is not None})
+        more = Data(X, *as_counted(Y, {kind: values for kind, values in per_value.items() if values is not None}))
         both = {
             kind: np.vstack([self.filled(kind), more.filled(kind)]) for kind in {**self.per_value, **more.per_value}
         }
-        return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, Y]), per_value=both, row_labels=None)
+        return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, more.Y]), per_value=both, row_labels=None)
+
+    def written_out(self, most: int) -> Data:
+        """With each row as often as its weight says, if it has one whole weight and that makes at most so many."""
+        if (weights := self.per_value.get("weights")) is None:
+            return self
+        counts = np.max(weights, axis=1, where=self.observed.T, initial=0)
+        if counts.sum() > most or np.any(weights != np.floor(counts)[:, None], where=self.observed.T):
+            return self
+        rows = self.rows(np.repeat(np.arange(self.n), counts.astype(np.intp)))
+        return replace(rows, per_value={kind: values for kind, values in rows.per_value.items() if kind != "weights"})
 
     def before(self, added: int) -> Data:
         """The data as they were before `extended` added so many rows."""
@@ -186,11 +217,13 @@ def prepare(X: Any, Y: Any, *, codes: Array | None = None, **per_value: Any) -> 
     if len(points) == 0:
         raise ValueError(f"X has shape {points.shape}; at least one row is needed")
     table = as_outputs("Y", values, len(points), names=names)
-    beside, labels = as_per_value(per_value, table.shape, table, names), tables.index_of(X)
+    table, beside = as_counted(table, as_per_value(per_value, table.shape, table, names))
+    labels = tables.index_of(X)
     data = Data(points, table, beside, values.ndim == 1, columns=columns, named_outputs=names, row_labels=labels)
     if not data.is_complete and not (seen := data.observed.any(axis=1)).all():
         column = column_label(np.argmin(seen), names)
-        raise ValueError(f"Y has no observed value in column {column}: every row from row 0 on is NaN")
+        cause = "is NaN or has a weight of zero" if "weights" in beside else "is NaN"
+        raise ValueError(f"Y has no observed value in column {column}: every row from row 0 on {cause}")
     return data
 
 

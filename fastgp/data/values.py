@@ -25,7 +25,9 @@ class Kind(NamedTuple):
 
 
 def _are_trials(trials: Array, successes: Array) -> Mask:
-    return (np.floor(trials) == trials) & (trials >= np.fmax(successes, 0))
+    """A column of ones may be that of an output which has no trials."""
+    is_idle = trials.ndim > 1 and trials.shape[1] > 1 and (trials == 1).all(axis=0)
+    return (np.floor(trials) == trials) & ((trials >= np.fmax(successes, 0)) | is_idle)
 
 
 PER_VALUE = {
@@ -62,10 +64,23 @@ def as_per_value(
 ) -> dict[str, Array]:
     """Those that are not None, as checked (n, m) arrays, with the neutral value in their gaps.
 
-    One number stands for all. A table with the outputs' `names` among its columns is matched by name, and any other
-    by position.
+    One number stands for all, and but for y_var one column for all outputs. A table with the outputs' `names` among
+    its columns is matched by name, and any other by position.
     """
+    for name in given.keys() - PER_VALUE.keys():
+        raise TypeError(f"there is no option {name!r}; expected some of {list(PER_VALUE)}")
     return {name: _checked(name, value, shape, Y, names) for name, value in given.items() if value is not None}
+
+
+def as_counted(Y: Array, per_value: Mapping[str, Array]) -> tuple[Array, dict[str, Array]]:
+    """With gaps for the values of no weight, and without weights or censoring that change nothing."""
+    if not per_value:
+        return Y, {}
+    idle = [kind for kind in ("weights", "censored") if np.all(per_value.get(kind) == PER_VALUE[kind].neutral)]
+    kept = {kind: values for kind, values in per_value.items() if kind not in idle}
+    if "weights" in kept and (weightless := kept["weights"] == 0).any():
+        Y, kept["weights"] = np.where(weightless, np.nan, Y), np.where(weightless, 1, kept["weights"])
+    return Y, kept
 
 
 def _checked(name: str, value: Any, shape: tuple[int, ...], Y: Array | None, names: Sequence[str] | None) -> Array:
@@ -76,6 +91,8 @@ def _checked(name: str, value: Any, shape: tuple[int, ...], Y: Array | None, nam
             f"{name} has only some of the columns {tables.listed(names)}, in other places; give it them all"
         )
     given = tables.as_numbers(name, value, names if is_named else None)
+    if given.shape == shape[:1] and name != "y_var":
+        given = np.repeat(given[:, None], shape[1], axis=1)
     table = np.full(shape, given) if given.ndim == 0 else _as_columns(name, given, shape[0], shape[1])
     if (wrong := kind.wrong(table, Y)).any():
         row, column = np.argwhere(wrong)[0]

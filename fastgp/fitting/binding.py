@@ -67,14 +67,15 @@ def _without_codes(part: Component, data: Data, claimed: set[int]) -> Component:
     """Codes have no order or distance, so k over x and a category c becomes k(x) · Categorical(c)."""
     if isinstance(part, kernels.Categorical) or not isinstance(part, Scaled | kernels.Convolved | means.Linear):
         return part
-    columns = range(data.d) if isinstance(part, means.Linear) else _read(part, data)
+    columns = _read(part, data)
     is_coded = np.isin(columns, data.categorical_columns)
     if not is_coded.any():
         return part
     if not isinstance(part, Scaled):
         raise ValueError(
             f"{type(part).__name__} cannot read the categories in column "
-            f"{data.input_names[columns[int(is_coded.argmax())]]!r}; leave that column out, or turn it into numbers"
+            f"{data.input_names[columns[int(is_coded.argmax())]]!r}; "
+            "leave that column out with columns=, or turn it into numbers"
         )
 
     def own(value: Any, kept: np.ndarray) -> Any:

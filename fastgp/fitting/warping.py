@@ -31,9 +31,9 @@ def _started(warp: BoxCox, Y: Array) -> BoxCox:
     return warp.replace(power=np.clip(powers[np.argmin(spreads, axis=0)], *_limits(warp)), scale=scale)
 
 
-def _improved(warp: BoxCox, Y: Array, factorisation: Factorisation) -> tuple[BoxCox, float]:
+def _improved(warp: BoxCox, data: Data, factorisation: Factorisation) -> tuple[BoxCox, float]:
     """A Gauss–Newton step in the powers under the fitted covariance, and the gain that it promises."""
-    gradient = np.atleast_1d(warp.gradient(Y, -factorisation.alpha.T)["power"])
+    Y, gradient = data.Y, np.atleast_1d(warp.gradient(data, -factorisation.alpha.T)["power"])
     shares = np.eye(Y.shape[1]) if np.ndim(warp.power) else np.ones((Y.shape[1], 1))
     curvature = factorisation.inner_products(warp.power_slopes(Y).T[:, :, None] * shares[:, None, :])
     # ∂²z/∂power² adds about as much again as the Gauss–Newton term.
@@ -49,13 +49,13 @@ def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
     choices = best.report.choices
     for _ in range(MOST_TURNS if isinstance(warp, BoxCox) and not warp.is_fixed("power") else 0):
         try:
-            moved, promised = _improved(warp, data.Y, best.factorisation or best.prior.factorise(warp.applied(data)))
+            moved, promised = _improved(warp, data, best.factorisation or best.prior.factorise(warp.applied(data)))
         except NotJointlyNormal:
             break
         if promised < (options.tolerance or TOLERANCE):
             break
         again = best.prior.learn(moved.applied(data), replace(options, restarts=0))
-        if again.score + moved.log_jacobian(data.Y) <= best.score + warp.log_jacobian(data.Y):
+        if again.score + moved.log_jacobian(data) <= best.score + warp.log_jacobian(data):
             break
         best, warp = again, moved
     report = replace(best.report, choices=choices, evaluations=options.progress.count)

@@ -15,7 +15,7 @@ from fastgp.inference.regression import Algebra, OnDistinctInputs, OnSolver, dis
 from fastgp.inference.sites import CellPlan, SitePlan
 from fastgp.inference.softmax import SoftmaxAlgebra, SoftmaxLaplace
 from fastgp.inference.variational import Sparse, VariationalPlan
-from fastgp.likelihoods import Bernoulli, Gaussian
+from fastgp.likelihoods import Bernoulli, Binomial, Gaussian, Ordinal, Tobit
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg.arrays import Array, as_points
 from fastgp.linalg.memory import require_memory
@@ -124,10 +124,10 @@ def method_for(model: LatentModel, data: Data, solver: str | Solver, budget: flo
         return Variational(solver.points)
     if isinstance(solver, Kronecker):
         return Laplace(kronecker=True)
-    parts = [part.likelihood for part in model.likelihoods]
-    is_skewed = any(isinstance(part, Bernoulli) for part in parts)
-    can_propagate = all(isinstance(part, Bernoulli | Gaussian) for part in parts)
-    usual = NAMED["ep" if is_skewed and can_propagate else "laplace"]
+    # Where a value only bounds the function, the posterior is skewed and its mode is far from its mean.
+    skewed, parts = Bernoulli | Binomial | Ordinal | Tobit, [part.likelihood for part in model.likelihoods]
+    is_skewed = "censored" in data.per_value or any(isinstance(part, skewed) for part in parts)
+    usual = NAMED["ep" if is_skewed and all(isinstance(part, skewed | Gaussian) for part in parts) else "laplace"]
     if solver != "auto":
         return usual.replace(solver=solver)
     if model.is_joint:

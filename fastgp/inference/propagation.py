@@ -45,7 +45,8 @@ class Propagation(OnCells):
         self.cavity = mean - spread * self.weights / copies, spread
         self.mass, self.target = self._matched(*self.cavity)
         by_precision, by_shift = self.target[0] - W, self.target[1] - sites[1]
-        residual = [0.5 * by_precision * variance, (by_shift - by_precision * mean) * np.sqrt(0.5 * variance)]
+        self.by_slope = by_shift - by_precision * mean
+        residual = [0.5 * by_precision * variance, self.by_slope * np.sqrt(0.5 * variance)]
         return Sweep(self.target, np.concatenate(residual))
 
     @cached_property
@@ -53,4 +54,6 @@ class Propagation(OnCells):
         return self.observations.scores("tilted_scores", self.cavity)
 
     def gradient(self) -> Array:
-        return self.fit.gradient() + self.likelihood_scores[0]
+        """Under a narrow prior, stale sites hardly move the posterior, but they would mislead the prior mean."""
+        pending = self.cells.scatter(self.regression.respond(self.by_slope)[0])
+        return self.fit.gradient() + self.model.mean_pullback(self.data.X, pending) + self.likelihood_scores[0]

@@ -73,6 +73,10 @@ class Approximation(Differentiable):
     def site_curvature(self, directions: Array) -> Array:
         """The average information of the regression that the sites stand for."""
 
+    def value_gradient(self) -> Array:
+        """For a likelihood of y − f alone."""
+        return -self.alpha
+
     def precision_blocks(self) -> Array:
         W = self.sites()[0]
         return W - W @ self.predictor.output_covariance(self.plan.data.X) @ W

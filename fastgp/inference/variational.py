@@ -67,7 +67,10 @@ class VariationalPlan(SitePlan):
         if self.Z is not None:
             return self.Z
         X = self.data.X[evenly_spaced(self.data.n, CANDIDATES_PER_POINT * self.most_points)]
-        X = X[np.sort(distinct_rows(X)[0])]
+        distinct = distinct_rows(X)[0]
+        if self.most_points >= self.data.n:
+            return X[distinct]  # sorted, so that the order of the rows changes no digit
+        X = X[np.sort(distinct)]
         return self._pivots(theta, X) if self.chooses else X[evenly_spaced(len(X), self.most_points)]
 
     def _pivots(self, theta: Array, X: Array) -> Array:
@@ -103,7 +106,7 @@ class Batch:
             self.features.append(A)
             self.rest[part.family.outputs] = part.family.by_output(np.tile(rest, part.family.members))
 
-    def spread(self, values: Array) -> Array:
+    def spread(self, values: Array | float) -> Array:
         """Values of the observed cells as (m, rows)."""
         stacked = np.zeros(self.seen.shape)
         stacked[self.seen] = values

@@ -111,13 +111,18 @@ class _Reader:
         if outputs is not None and len(outputs) != Y.shape[1] or entry["is_vector"] and Y.shape[1] > 1:
             raise ValueError("its outputs do not describe Y")
         known = {kind: read_only(values) for kind, values in per_value.items()}
-        return Data(X, Y, known, bool(entry["is_vector"]), columns=columns, named_outputs=outputs)
+        if "weights" in known and not known["weights"].all():
+            raise ValueError("it has a weight of zero")
+        names = {kind: _texts(f"columns of {kind}", own) for kind, own in entry.get("beside", {}).items()}
+        if any(kind not in PER_VALUE or len(own) != Y.shape[1] for kind, own in names.items()):
+            raise ValueError("its columns of per-value data do not describe Y")
+        return Data(X, Y, known, bool(entry["is_vector"]), columns=columns, named_outputs=outputs, beside_names=names)
 
     def posterior(self) -> Posterior:
         document = json.loads(self.member(DOCUMENT, LARGEST_DOCUMENT))
         if document["format"] != FORMAT:
             raise ValueError(f"its format is {document['format']!r}")
-        if document["version"] != VERSION:
+        if document["version"] not in range(1, VERSION + 1):
             raise _NewerFile(f"has format version {document['version']!r}")
         report = None if document["report"] is None else _report(document["report"])
         data, appended = self.data(document["data"]), document.get("appended", 0)
@@ -127,6 +132,8 @@ class _Reader:
         model = self.built(document["model"])
         if saved_name(type(model)) not in MODELS:
             raise ValueError(f"it holds a {type(model).__name__}, which is not a model")
+        if model.suited_to(data) is not model:
+            raise ValueError("its model is not one of its per-value data")
         model.check_data(data)
         return model.posterior(data, report, appended=appended)
 

@@ -12,7 +12,7 @@ SAVED = {
     "": " ".join(["Fixed", "Parameter", *MODELS]),
     "kernels.": "SE Matern12 Matern32 Matern52 RationalQuadratic PoweredExponential Periodic Linear Trend Categorical "
     "Constant Sum Product ICM Independent Convolved LatentOutputs",
-    "likelihoods.": "Gaussian StudentT Bernoulli Categorical Poisson NegativeBinomial PerOutput",
+    "likelihoods.": "Gaussian StudentT Bernoulli Categorical Poisson NegativeBinomial PerOutput Binomial Ordinal Tobit",
     "means.": "Constant Linear",
     "priors.": "Normal LogNormal Gamma",
     "solvers.": "Dense Kronecker Grid ConjugateGradients Vecchia Inducing Laplace ExpectationPropagation Variational",

@@ -23,7 +23,7 @@ from fastgp.linalg.arrays import Array
 from fastgp.parameters import Component, Fixed
 from fastgp.version import __version__
 
-FORMAT, VERSION, DOCUMENT = "fastgp", 1, "model.json"
+FORMAT, VERSION, DOCUMENT = "fastgp", 2, "model.json"
 LARGEST_DOCUMENT = 64 << 20
 
 Place = str | os.PathLike[str] | BinaryIO
@@ -73,6 +73,7 @@ def save(path: Place, model: Component, data: Data, report: Report | None, appen
         "data": {
             **{name: writer.plain(getattr(data, name), name) for name in ("X", "Y", "y_var", "is_vector")},
             **{kind: writer.plain(values, kind) for kind, values in data.per_value.items()},
+            "beside": data.beside_names,
             "columns": data.columns and [dataclasses.asdict(column) for column in data.columns],
             "outputs": data.named_outputs,
         },

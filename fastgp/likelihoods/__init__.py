@@ -4,26 +4,32 @@ from typing import Any
 
 from fastgp.likelihoods.base import Custom, Likelihood
 from fastgp.likelihoods.classes import Bernoulli, Categorical
-from fastgp.likelihoods.continuous import Gaussian, StudentT
-from fastgp.likelihoods.counts import NegativeBinomial, Poisson
+from fastgp.likelihoods.continuous import Gaussian, StudentT, Tobit
+from fastgp.likelihoods.counts import Binomial, NegativeBinomial, Poisson
 from fastgp.likelihoods.mixed import PerOutput
+from fastgp.likelihoods.ordinal import Ordinal
 
 __all__ = [
     "Bernoulli",
+    "Binomial",
     "Categorical",
     "Custom",
     "Gaussian",
     "Likelihood",
     "NegativeBinomial",
+    "Ordinal",
     "PerOutput",
     "Poisson",
     "StudentT",
+    "Tobit",
 ]
 
 NAMED: dict[str, Likelihood] = {
     "gaussian": Gaussian(),
     "bernoulli": Bernoulli(),
     "categorical": Categorical(),
+    "ordinal": Ordinal(),
+    "binomial": Binomial(),
     "poisson": Poisson(),
     "negative_binomial": NegativeBinomial(),
     "student_t": StudentT(),

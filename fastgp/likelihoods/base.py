@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -20,6 +21,7 @@ Triple = tuple[Array, Array, Array]
 
 DIFFERENCE_STEP = 1e-2  # of a likelihood's scale
 PARAMETER_STEP = 1e-4  # relative
+LEAST_TAIL = 1e-300
 # Central differences on seven points, for the first three derivatives.
 STENCILS = np.array([[-1, 9, -45, 0, 45, -9, 1], [2, -27, 270, -490, 270, -27, 2], [1, -8, 13, 0, -13, 8, -1]]) / [
     [60],
@@ -30,10 +32,10 @@ SECANT_STEPS, MOST_STEPS, CLOSE_ENOUGH = 12, 60, 1e-9  # towards a quantile; the
 
 
 class Lowered(NamedTuple):
-    """One output's likelihood, and the slot in θ of each of its parameters."""
+    """One output's likelihood, and the slot or slots in θ of each of its parameters."""
 
     likelihood: Likelihood
-    slots: dict[str, int]
+    slots: dict[str, Any]
 
     def at(self, theta: Array) -> Likelihood:
         values = {name: theta[slot] for name, slot in self.slots.items()}
@@ -89,8 +91,11 @@ class Likelihood(Component):
     def expected_scores(self, y: Array, mean: Array, variance: Array) -> dict[str, Array]:
         """The derivatives of `expected` in the parameters."""
         z, weights = hermite()
-        found = self.sensitivities(y, mean + np.sqrt(variance) * z)
-        return {name: np.einsum("q,qn->n", weights, rows[0]) for name, rows in found.items()}
+        return self.averaged_scores(y, mean + np.sqrt(variance) * z, weights[:, None])
+
+    def averaged_scores(self, y: Array, f: Array, weights: Array) -> dict[str, Array]:
+        """The derivatives of the log density in the parameters, summed under weights over the first axis of f."""
+        return {name: (weights * rows[0]).sum(axis=0) for name, rows in self.sensitivities(y, f).items()}
 
     def _tilted_nodes(self, y: Array, mean: Array, variance: Array) -> Triple:
         f, log_weights = focused(mean, variance, *self.peak(y))
@@ -113,8 +118,7 @@ class Likelihood(Component):
 
     def tilted_scores(self, y: Array, mean: Array, variance: Array) -> dict[str, Array]:
         """The derivatives of `tilted` in the parameters."""
-        f, weights, _ = self._tilted_nodes(y, mean, variance)
-        return {name: (weights * rows[0]).sum(axis=0) for name, rows in self.sensitivities(y, f).items()}
+        return self.averaged_scores(y, *self._tilted_nodes(y, mean, variance)[:2])
 
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """The mean and the variance of an observation, for a normal f."""
@@ -124,7 +128,11 @@ class Likelihood(Component):
         )
 
     def cdf(self, y: Array, f: Array) -> Array:
-        raise ValueError(f"{type(self).__name__} does not define cdf(y, f), which quantiles and intervals need")
+        raise ValueError(f"{type(self).__name__} does not define cdf(y, f), which intervals and censoring need")
+
+    def tail(self, y: Array, f: Array, side: float) -> Array:
+        """The probability of at most y on side −1, and of at least y on side +1."""
+        return self.cdf(y, f) if side < 0 else 1 - self.cdf(y, f)
 
     def averaged_cdf(self, y: Array, mean: Array, variance: Array) -> Array:
         """For a normal f."""
@@ -140,7 +148,8 @@ class Likelihood(Component):
             if not len(rows := np.flatnonzero((low < y) & (y < high))):
                 break
             y = y[rows]
-            gap = ndtri(np.minimum(self.averaged_cdf(y, mean[rows], variance[rows]), 1)) - ndtri(probability)
+            below = self.among(rows).averaged_cdf(y, mean[rows], variance[rows])
+            gap = ndtri(np.minimum(below, 1)) - ndtri(probability)
             low[rows], high[rows] = (
                 np.where(gap < CLOSE_ENOUGH, y, low[rows]),
                 np.where(gap > -CLOSE_ENOUGH, y, high[rows]),
@@ -173,11 +182,17 @@ class Likelihood(Component):
         best = int(np.argmax(np.nan_to_num(fits, nan=-np.inf)))
         return candidates[best]
 
+    def guess_without(self, y: Array, offset: Array) -> Array:
+        """`latent_guess` for the part of f that is not the offset."""
+        return self.latent_guess(y) - offset
+
     def latent_guesses(self, data: Data) -> Data:
         """The data with `latent_guess` in place of Y."""
         guesses = data.Y.copy()
-        for part, column, seen in zip(self.per_output(data.m), guesses.T, data.observed, strict=True):
-            column[seen] = part.latent_guess(column[seen])
+        for j, (part, seen) in enumerate(zip(self.per_output(data.m), data.observed, strict=True)):
+            y, beside = data.Y[seen, j], {kind: values[seen, j] for kind, values in data.per_value.items()}
+            part = part.with_trials(beside["trials"]) if "trials" in beside else part
+            guesses[seen, j] = part.guess_without(y, beside["offset"]) if "offset" in beside else part.latent_guess(y)
         return replace(data, Y=guesses)
 
     def latent_data(self, data: Data) -> Data:
@@ -197,9 +212,27 @@ class Likelihood(Component):
             guesses[name] = Guess(start, 1.0, "real", width=10.0) if is_real else scales.ratio(start, np.inf)
         return guesses
 
-    def split(self, beside: dict[str, Array]) -> list[tuple[Likelihood, Indices]]:
+    def with_trials(self, trials: Array) -> Likelihood:
+        """The likelihood of values that have so many trials each, if it counts trials at all."""
+        return self
+
+    def among(self, positions: Indices) -> Likelihood:
+        """That of some of those values."""
+        return self
+
+    def censored(self, side: float) -> Likelihood:
+        """That of a value which is only a limit; see `tail`."""
+        return Tail(self, side)
+
+    def split(self, beside: Mapping[str, Array]) -> Iterator[tuple[Likelihood, Indices]]:
         """The likelihoods of values that have these per-value data, each with the positions of its values."""
-        return [(self, np.arange(len(next(iter(beside.values())))))]
+        count = len(next(iter(beside.values())))
+        sides, powers = beside.get("censored", np.zeros(count)), beside.get("weights", np.ones(count))
+        whole = self.with_trials(beside["trials"]) if "trials" in beside else self
+        for side, is_tempered in itertools.product((0, -1, 1), (False, True)):
+            if len(positions := np.flatnonzero((sides == side) & ((powers != 1) == is_tempered))):
+                part = whole.among(positions).censored(side) if side else whole.among(positions)
+                yield Tempered(part, powers[positions]) if is_tempered else part, positions
 
     def per_output(self, m: int) -> list[Likelihood]:
         return [self] * m
@@ -208,6 +241,52 @@ class Likelihood(Component):
         """For each output. A parameter is one number for all of them, or one for each."""
         slots = {name: scope.per_output(name, (), (scope.m,)) for name in self.own_parameters()}
         return [Lowered(self, {name: own[j % len(own)] for name, own in slots.items()}) for j in range(scope.m)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tail(Likelihood):
+    """Another likelihood's `tail`, with that one's parameters."""
+
+    whole: Likelihood
+    side: float
+
+    def check(self) -> None:
+        self._settle(scale=self.whole.scale)
+
+    def own_parameters(self) -> dict[str, Any]:
+        return self.whole.own_parameters()
+
+    def at(self, **values: Any) -> Tail:
+        return Tail(self.whole.at(**values), self.side)
+
+    def log_density(self, y: Array, f: Array) -> Array:
+        """So far out that a tail underflows, nearly all of it is at y."""
+        tail = self.whole.tail(y, f, self.side)
+        return np.where(tail > LEAST_TAIL, np.log(np.maximum(tail, LEAST_TAIL)), self.whole.log_density(y, f))
+
+    def first_site(self, y: Array, mean: Array, variance: Array) -> Triple:
+        return self.whole.first_site(y, mean, variance)
+
+    def peak(self, y: Array) -> tuple[Array, Array | float]:
+        return self.whole.peak(y)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tempered(Likelihood):
+    """Another likelihood to a power, for the integrals that are not linear in a log density."""
+
+    whole: Likelihood
+    power: Array
+
+    def log_density(self, y: Array, f: Array) -> Array:
+        return self.power * self.whole.log_density(y, f)
+
+    def averaged_scores(self, y: Array, f: Array, weights: Array) -> dict[str, Array]:
+        return self.whole.averaged_scores(y, f, self.power * weights)
+
+    def peak(self, y: Array) -> tuple[Array, Array | float]:
+        centre, width = self.whole.peak(y)
+        return centre, width / np.sqrt(self.power)
 
 
 def standardised(values: Array) -> Array:

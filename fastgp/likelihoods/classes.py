@@ -11,6 +11,7 @@ import numpy as np
 from fastgp._native import core
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
+from fastgp.likelihoods.limits import LOG_ROOT_2PI
 from fastgp.likelihoods.quadrature import (
     LEAST_VARIANCE,
     averaged,
@@ -21,7 +22,6 @@ from fastgp.likelihoods.quadrature import (
 )
 from fastgp.linalg.arrays import Array
 
-LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LATENT_STD = 2.0  # at the start of a fit, for a probit
 LOGIT_PER_PROBIT = 1.7
 FITTING_NODES, PREDICTING_NODES = 64, 2048
@@ -44,6 +44,9 @@ class Labels(Likelihood):
     def first_site(self, y: Array, mean: Array, variance: Array) -> Triple:
         """A label has no scale of its own, so its site takes the prior's."""
         return *self.matched(y, mean, variance, least_kept=0.1)[1:], mean
+
+    def censored(self, side: float) -> Likelihood:
+        raise ValueError("censored is not 0 for a label, which is never a limit")
 
 
 def _log_probit(z: Array) -> tuple[Array, Array]:
@@ -124,6 +127,13 @@ class Bernoulli(Labels):
         shares, total = log_softmax(log_weights + values)
         return total, (np.exp(shares) * by_mean).sum(axis=0), (np.exp(shares) * by_variance).sum(axis=0)
 
+    def peak(self, y: Array) -> tuple[Array, Array | float]:
+        return np.zeros_like(y), LOGIT_PER_PROBIT
+
+    def probabilities(self, mean: Array, variance: Array) -> Array:
+        """(n, classes)."""
+        return np.exp(np.column_stack([self.tilted(np.array(y), mean, variance)[0] for y in (0.0, 1.0)]))
+
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         rarer = np.exp(self.tilted(1.0 * (mean < 0), mean, variance)[0])
         return np.where(mean < 0, rarer, 1 - rarer), rarer * (1 - rarer)
@@ -151,7 +161,8 @@ class Categorical(Labels):
         if data.m > 1:
             return data
         indicators = np.where(np.isnan(data.Y), np.nan, np.arange(len(self.classes)) == data.Y)
-        return replace(data, Y=indicators, is_vector=False, named_outputs=None)
+        beside = {kind: np.tile(values, len(self.classes)) for kind, values in data.per_value.items()}
+        return replace(data, Y=indicators, per_value=beside, is_vector=False, named_outputs=None)
 
     def log_density(self, y: Array, f: Array) -> Array:
         return y * log_softmax(f)[0]

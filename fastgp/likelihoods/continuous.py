@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastgp.likelihoods.base import Likelihood, Triple
+from fastgp.likelihoods.limits import NormalTail
 from fastgp.likelihoods.quadrature import special, student_as_normals
 from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Guess, Guesses, Scales
@@ -20,6 +21,10 @@ class Noisy(Likelihood):
     """y = f + noise. It takes its `noise` from the GP's, if that is given."""
 
     noise: Any
+
+    @property
+    def scale(self) -> float:  # type: ignore[override]
+        return float(np.sqrt(self.noise))
 
     def with_noise(self, noise: Any) -> Likelihood:
         return self.replace(noise=noise)
@@ -71,6 +76,14 @@ class Gaussian(Noisy):
     def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
         return mean + special().ndtri(probability) * np.sqrt(variance + self.noise)
 
+    def censored(self, side: float) -> Likelihood:
+        return NormalTail(side, self.noise)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tobit(Gaussian):
+    """What regression becomes when some values are `censored`: normal noise, and no exact solver."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StudentT(Noisy):
@@ -110,6 +123,9 @@ class StudentT(Noisy):
 
     def cdf(self, y: Array, f: Array) -> Array:
         return special().stdtr(self.df, (y - f) / np.sqrt(self.noise))
+
+    def tail(self, y: Array, f: Array, side: float) -> Array:
+        return self.cdf(-side * y, -side * f)
 
     def averaged_cdf(self, y: Array, mean: Array, variance: Array) -> Array:
         variances, weights = student_as_normals(float(self.df))

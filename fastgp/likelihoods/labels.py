@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgp.data import tables
 from fastgp.data.tables import Field
-from fastgp.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, PerOutput
+from fastgp.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, Ordinal, PerOutput
 from fastgp.likelihoods.classes import Labels
 from fastgp.linalg.arrays import Array, column_label
 
@@ -21,9 +21,14 @@ def implied(Y: Any) -> Likelihood | None:
     are_labels = tables.are_labels(Y)
     if not any(are_labels):
         return None
-    if all(are_labels):
+    # Two classes need no order, and keep the sorted one.
+    are_ordered = [len(field.order or ()) > 2 for field in tables.read_outputs("Y", Y)]
+    if all(are_ordered):
+        return Ordinal()
+    if all(are_labels) and not any(are_ordered):
         return Categorical() if len(are_labels) == 1 else Bernoulli()
-    return PerOutput(tuple(Bernoulli() if flag else Gaussian() for flag in are_labels))
+    pairs = zip(are_labels, are_ordered, strict=True)
+    return PerOutput(tuple(Ordinal() if ordered else Bernoulli() if label else Gaussian() for label, ordered in pairs))
 
 
 def _where(argument: str, fields: Sequence[Field], j: int) -> str:
@@ -39,9 +44,17 @@ def with_classes(likelihood: Likelihood, fields: Sequence[Field], is_implied: bo
         part.replace(classes=_classes(part, fields, j)) if isinstance(part, Labels) and part.classes is None else part
         for j, part in enumerate(likelihood.per_output(len(fields)))
     ]
+    parts = [
+        Bernoulli(classes=part.classes) if isinstance(part, Ordinal) and len(part.classes) == 2 else part
+        for part in parts
+    ]
     if isinstance(first := parts[0], Categorical) and len(first.classes) == 2:
         return Bernoulli("probit" if is_implied else "logit", first.classes)
-    if isinstance(likelihood, PerOutput) or len({repr(getattr(part, "classes", None)) for part in parts}) > 1:
+    # Each ordinal output learns its own cutpoints.
+    are_apart = (
+        isinstance(likelihood, PerOutput) or isinstance(first, Ordinal) and first.gaps is None and len(parts) > 1
+    )
+    if are_apart or len({repr(getattr(part, "classes", None)) for part in parts}) > 1:
         return PerOutput(tuple(parts))
     return first
 
@@ -66,6 +79,13 @@ def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
             f"{where} has {len(classes)} classes ({tables.listed(classes, 5)}) but a Bernoulli likelihood, "
             "which labels beside other outputs also get, takes two; "
             "fit that column by itself with likelihood='categorical'"
+        )
+    if isinstance(likelihood, Ordinal) and field.order:
+        classes = list(field.order)
+    elif isinstance(likelihood, Ordinal) and field.is_text and len(classes) > 2:
+        raise ValueError(
+            f"{where} has the classes {tables.listed(classes, 5)}, whose order is unknown; make it an ordered "
+            "categorical, or give likelihoods.Ordinal(classes=[...]) from the lowest to the highest"
         )
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"{where} has {len(classes):,} classes; expected at most {MOST_CLASSES}")

@@ -33,7 +33,7 @@ class Observations:
         self.offset, self.weights = self.beside.pop("offset", None), self.beside.pop("weights", 1.0)
         if data.repeats is not None:
             self.weights = self.weights * np.broadcast_to(data.repeats, self.seen.shape)[self.seen]
-        self.copies = np.maximum(self.weights, 1.0)
+        self.copies = 1.0 if isinstance(self.weights, float) else np.maximum(self.weights, 1.0)
         # A joint likelihood sees all of a row's cells at once, with its functions along the first axis.
         self.shape = (model.m, -1) if model.is_joint else (-1,)
         counts = [len(self.y)] if model.is_joint else self.seen.sum(axis=1).tolist()
@@ -44,7 +44,7 @@ class Observations:
         self.parts = list(self._parts(self.beside))
 
     def _parts(self, beside: dict[str, Array]) -> Iterator[Part]:
-        if not beside:
+        if not beside or not len(self.y):
             yield from self.outputs
             return
         for likelihood, slots, cells in self.outputs:
@@ -53,7 +53,7 @@ class Observations:
 
     @cached_property
     def _tempered(self) -> list[Part]:
-        if np.min(self.weights, initial=1) >= 1:
+        if isinstance(self.weights, float) or self.weights.min(initial=1) >= 1:
             return self.parts
         return list(self._parts(self.beside | {"weights": self.weights / self.copies}))
 
@@ -107,5 +107,5 @@ class Observations:
             for name, rows in (getattr(part, method)(*self._arguments(cells, *arrays)) if slots else {}).items():
                 scores = rows if shares is None else np.einsum("kn,k...n->...n", shares[:, cells], rows)
                 weighted = scores * (weights[cells] if isinstance(weights, np.ndarray) else weights)
-                found[:, slots[name]] += weighted.sum(axis=-1), (weighted * scores).sum(axis=-1)
+                found[:, slots[name]] += np.array([weighted.sum(axis=-1), (weighted * scores).sum(axis=-1)])
         return found

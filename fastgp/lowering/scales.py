@@ -97,6 +97,8 @@ class Spread:
         return self._mean_observed((self.data.Y - self.y_mean) ** 2)
 
     def _mean_observed(self, values: Array) -> Array:
+        if (weights := self.data.per_value.get("weights")) is not None:
+            return np.nansum(weights * values, axis=0) / np.sum(weights, axis=0, where=self.data.observed.T)
         return values.mean(axis=0) if self.data.is_complete else np.nanmean(values, axis=0)
 
     @cached_property

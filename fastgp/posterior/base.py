@@ -11,6 +11,7 @@ import numpy as np
 from fastgp.aliases import RowOrCell, Seed, TableLike
 from fastgp.data import tables
 from fastgp.data.dataset import Data
+from fastgp.data.values import as_counted
 from fastgp.fitting.report import Report
 from fastgp.io.writing import Place, save
 from fastgp.linalg.arrays import Array, Indices, require_count
@@ -91,7 +92,7 @@ class Posterior(Generic[AnyModel]):
 
     @property
     def classes(self) -> np.ndarray | list[np.ndarray | None]:
-        """In sorted order. If the outputs' classes differ, a list with those of each, or None."""
+        """Sorted, unless they are ordinal. If the outputs' classes differ, a list with those of each, or None."""
         each = self.conditioned.classes
         if all(own is None for own in each):
             raise AttributeError("this posterior has no classes, since none of its outputs is a label")
@@ -108,28 +109,46 @@ class Posterior(Generic[AnyModel]):
         rows = self.data.row_labels if X is None else tables.index_of(X)
         return prediction.with_headings(Headings(self.data.named_outputs, tables.library_of(X), rows))
 
-    def mean(self, X: TableLike) -> Array:
+    def _query(self, X: TableLike, given: TableLike | None = None, **beside: Any) -> Query:
+        tables.require_aligned(X=X, given=given, **beside)
+        points = self._points(X)
+        known = None if given is None else self.conditioned.read_outputs("given", given, len(points), partial=True)
+        checked = self.data.beside(len(points), None, **beside)
+        if known is not None:
+            self.data.require_beside(**checked)
+        if checked.keys() - {"y_var"}:
+            self.gp.suited_to(Data(points, np.full((len(points), self.data.m), np.nan), checked))
+        return Query(points, given=known, **checked)
+
+    def mean(self, X: TableLike, *, offset: TableLike | None = None, trials: TableLike | None = None) -> Array:
         """The mean of a new observation: O(n) a point, where `predict` takes O(n²).
 
         Under a warp or a likelihood it depends on the variance, and so costs as much as `predict`.
         """
+        if offset is not None or trials is not None:
+            return self.predict(X, offset=offset, trials=trials).mean
         return self.conditioned.mean(self._points(X))
 
     def latent_mean(self, X: TableLike) -> Array:
-        """The mean of the function that `sample` draws. Under a likelihood it takes O(n) a point."""
+        """The mean of the function that `sample` draws, with no offset. Under a likelihood it takes O(n) a point."""
         return self.conditioned.latent_mean(self._points(X))
 
-    def predict(self, X: TableLike, y_var: TableLike | None = None, given: TableLike | None = None) -> Prediction:
-        """Predictions at the rows of X, whose known noise variances are `y_var`.
+    def predict(
+        self,
+        X: TableLike,
+        y_var: TableLike | None = None,
+        given: TableLike | None = None,
+        *,
+        offset: TableLike | None = None,
+        trials: TableLike | None = None,
+    ) -> Prediction:
+        """Predictions at the rows of X, with their known noise variances, `offset` and `trials`: by default 0, 0 and 1.
 
         `given` holds outputs already known at those rows, and NaN elsewhere. All of them inform every row, except
         in an `Autoregressive`, where a value informs the later outputs of its own row.
         """
-        tables.require_aligned(X=X, y_var=y_var, given=given)
-        points = self._points(X)
-        y_var = self.data.beside(len(points), None, y_var=y_var).get("y_var")
-        given = None if given is None else self.conditioned.read_outputs("given", given, len(points), partial=True)
-        return self._with_headings(self.conditioned.predict(Query(points, y_var, given)), X)
+        query = self._query(X, given, y_var=y_var, offset=offset, trials=trials)
+        return self._with_headings(self.conditioned.predict(query), X)
 
     def impute(self) -> Prediction:
         """The training Y with its missing cells predicted from all observed ones, which keep a std of zero."""
@@ -141,15 +160,28 @@ class Posterior(Generic[AnyModel]):
         return self._with_headings(self.conditioned.loo(by))
 
     def log_predictive_density(
-        self, X: TableLike, Y: TableLike, y_var: TableLike | None = None, by: RowOrCell = "cell"
+        self,
+        X: TableLike,
+        Y: TableLike,
+        y_var: TableLike | None = None,
+        by: RowOrCell = "cell",
+        *,
+        offset: TableLike | None = None,
+        trials: TableLike | None = None,
+        censored: TableLike | None = None,
     ) -> Array:
         """The log density of held-out values: of each cell, shaped like Y, or of each row's cells together, (n*,).
 
         It is NaN where nothing is observed.
         """
         _check_by(by)
-        prediction = self.predict(X, y_var)
-        return prediction.log_density(Y) if by == "cell" else prediction.row_log_density(Y)
+        self.data.require_beside(offset=offset, trials=trials)
+        prediction = self.predict(X, y_var, offset=offset, trials=trials)
+        if by == "cell":
+            return prediction.log_density(Y, censored)
+        if censored is not None:
+            raise ValueError("by is 'row', but censored values have probabilities only as single cells; use 'cell'")
+        return prediction.row_log_density(Y)
 
     def covariance(self, X: TableLike, Z: TableLike | None = None, noise: bool = False) -> Array:
         """The function's covariance between X and Z, stacked output by output: (m·len(X), m·len(Z)).
@@ -159,26 +191,45 @@ class Posterior(Generic[AnyModel]):
         first, data = self.data.admit("X", X)
         return self.conditioned.covariance(first, None if Z is None or Z is X else data.points("Z", Z), noise)
 
-    def sample(self, X: TableLike, count: int = 1, seed: Seed = 0, noise: bool = False, exact: bool = False) -> Array:
+    def sample(
+        self,
+        X: TableLike,
+        count: int = 1,
+        seed: Seed = 0,
+        noise: bool = False,
+        exact: bool = False,
+        *,
+        offset: TableLike | None = None,
+    ) -> Array:
         """Joint draws of the function, or with `noise` of new observations, shaped (count, *mean.shape).
 
         Up to 4096 values (rows times outputs) are drawn exactly, or 512 on over 16,384 training values. Beyond that
         covariances between points are approximate, unless `exact` is true; see docs/posterior-tools.md.
         """
         require_count("count", count)
-        return self.conditioned.sample(self._points(X), count, np.random.default_rng(seed), noise, exact)
+        return self.conditioned.shifted_sample(
+            self._query(X, offset=offset), count, np.random.default_rng(seed), noise, exact
+        )
 
     def gradient(self, X: TableLike) -> Gradient:
         """The derivatives in X of the mean and of the latent std, each shaped (*mean.shape, d)."""
         return self.conditioned.gradient(self._points(X))
 
-    def update(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None) -> Posterior[AnyModel]:
-        """The posterior with these rows added, at the same parameters. An exact solver takes O(n²) a value."""
-        tables.require_aligned(X=X, Y=Y, y_var=y_var)
+    def update(self, X: TableLike, Y: TableLike, y_var: TableLike | None = None, **beside: Any) -> Posterior[AnyModel]:
+        """The posterior with these rows added, at the same parameters. An exact solver takes O(n²) a value.
+
+        It takes `offset`, `trials`, `weights` and `censored` as `fit` does.
+        """
+        tables.require_aligned(X=X, Y=Y, y_var=y_var, **beside)
+        self.data.require_beside(**beside)
         points, data = self.data.admit("X", X)
         values = self.conditioned.read_outputs("Y", Y, len(points))
-        data = data.extended(points, values, **data.beside(len(points), values, y_var=y_var)).owned()
-        return Posterior(self.gp, self.conditioned.extended(data))
+        beside = data.beside(len(points), values, y_var=y_var, **beside)
+        gp = self.gp.suited_to(Data(points, *as_counted(values, beside), named_outputs=data.named_outputs))
+        data = data.extended(points, values, **beside).owned()
+        if gp is not self.gp:
+            return gp.suited_to(data).posterior(data, self.report)
+        return Posterior(gp, self.conditioned.extended(data))
 
     @cached_property
     def _relevance(self) -> Array:

@@ -26,6 +26,13 @@ class Query(NamedTuple):
     X: Array  # (n*, d)
     y_var: Array | None = None  # (n*, m)
     given: Array | None = None  # (n*, m): outputs, NaN where unknown
+    offset: Array | None = None  # (n*, m)
+    trials: Array | None = None  # (n*, m)
+
+    @property
+    def beside(self) -> dict[str, Array]:
+        every = {"y_var": self.y_var, "offset": self.offset, "trials": self.trials}
+        return {kind: values for kind, values in every.items() if values is not None}
 
 
 class Conditioned(ABC):
@@ -87,6 +94,10 @@ class Conditioned(ABC):
 
     @abstractmethod
     def sample(self, X: Array, count: int, rng: np.random.Generator, noise: bool, exact: bool) -> Array: ...
+
+    def shifted_sample(self, query: Query, count: int, rng: np.random.Generator, noise: bool, exact: bool) -> Array:
+        draws = self.sample(query.X, count, rng, noise, exact)
+        return draws if query.offset is None else draws + self.data.shaped(query.offset)
 
     @abstractmethod
     def gradient(self, X: Array) -> Gradient: ...

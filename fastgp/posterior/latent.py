@@ -54,7 +54,8 @@ class Latent(Conditioned):
 
     def _grown(self, factorisation: Factorisation, data: Data) -> Factorisation:
         """The factorisation of data that begin with those of another."""
-        return extend(factorisation, data, self.model.solver, self.model.max_memory) or self.model.factorise(data)
+        extended = extend(factorisation, data.less_offset(), self.model.solver, self.model.max_memory)
+        return extended or self.model.factorise(data)
 
     @abstractmethod
     def noise(self) -> Array:

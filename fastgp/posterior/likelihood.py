@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from fastgp.aliases import RowOrCell, TableLike
 from fastgp.data import tables
 from fastgp.data.dataset import Data, as_outputs
 from fastgp.fitting.report import Report
-from fastgp.likelihoods import Likelihood, labels
+from fastgp.likelihoods import Gaussian, Likelihood, labels
 from fastgp.likelihoods.classes import Labels
 from fastgp.linalg.arrays import Array
 from fastgp.posterior.conditioned import Query
@@ -24,6 +24,8 @@ from fastgp.solvers.protocol import Factorisation
 
 if TYPE_CHECKING:
     from fastgp.fittable import Fittable
+
+Beside = Mapping[str, Array]
 
 
 def refuse_known_variance(y_var: object, likelihood: Likelihood) -> None:
@@ -53,8 +55,14 @@ class ThroughLikelihood(Latent):
         super().__init__(model, data, report, factorisation)
         self.likelihood = likelihood
 
+    def _parts(self) -> list[Any]:
+        found: Any = self.factorisation
+        return [part.at(found.theta) for part in found.model.likelihoods]
+
     def noise(self) -> Array:
-        raise ValueError(f"noise=True needs Gaussian regression, but the likelihood is {self.likelihood!r}")
+        if not isinstance(self.likelihood, Gaussian):
+            raise ValueError(f"noise=True needs Gaussian regression, but the likelihood is {self.likelihood!r}")
+        return np.diag([part.noise for part in self._parts()])
 
     @property
     def classes(self) -> list[np.ndarray | None]:
@@ -71,28 +79,30 @@ class ThroughLikelihood(Latent):
         return values
 
     def _of_cells(
-        self, mean: Array, variance: Array, covariance: Callable[[], Array], known: Array | None = None
+        self, moments: tuple[Array, Array], covariance: Callable[[], Array], beside: Beside, known: Array | None = None
     ) -> Prediction:
-        found: Any = self.factorisation
-        parts = [part.at(found.theta) for part in found.model.likelihoods]
+        parts, mean, std = self._parts(), moments[0] + beside.get("offset", 0.0), np.sqrt(moments[1])
+        if "trials" in beside:
+            parts = [part.with_trials(trials) for part, trials in zip(parts, beside["trials"].T, strict=True)]
         known = None if known is None else self.shaped(known)
-        return LikelihoodPrediction(parts, self.shaped(mean), self.shaped(np.sqrt(variance)), covariance, known)
+        return LikelihoodPrediction(parts, self.shaped(mean), self.shaped(std), covariance, known)
 
-    def _at(self, X: Array, known: Array | None = None) -> Prediction:
+    def _at(self, X: Array, beside: Beside, known: Array | None = None) -> Prediction:
         covariance = partial(self.latent_covariance, X.copy())
         if self.likelihood.is_joint:
             return ClassPrediction.of(self.likelihood, self.latent_mean(X), covariance, known)
-        return self._of_cells(*self.latent_moments(X), covariance, known)
+        return self._of_cells(self.latent_moments(X), covariance, beside, known)
 
     def _imputed(self, first_row: int) -> Prediction:
-        return self._at(self.data.X[first_row:], self.likelihood.latent_data(self.data).Y[first_row:])
+        rows = self.likelihood.latent_data(self.data).rows(slice(first_row, None))
+        return self._at(rows.X, rows.per_value, rows.Y)
 
     def predict(self, query: Query) -> Prediction:
         refuse_known_variance(query.y_var, self.likelihood)
         if query.given is None:
-            return self._at(query.X)
-        informed = ThroughLikelihood(self.model, self.likelihood, self.data.extended(query.X, query.given))
-        return informed._imputed(self.data.n)
+            return self._at(query.X, query.beside)
+        data = self.data.extended(query.X, query.given, **query.beside)
+        return ThroughLikelihood(self.model.suited_to(data), self.likelihood, data)._imputed(self.data.n)
 
     def impute(self) -> Prediction:
         return self._imputed(0)
@@ -105,7 +115,7 @@ class ThroughLikelihood(Latent):
         if self.likelihood.is_joint:
             return ClassPrediction.of(self.likelihood, mean + blank, covariance.__getitem__)
         variance = np.maximum(np.einsum("bjj->bj", covariance), 0)
-        return self._of_cells(mean + blank, variance + blank, covariance.copy)
+        return self._of_cells((mean + blank, variance + blank), covariance.copy, self.data.per_value)
 
     def relevance(self) -> Array:
         guesses = self.likelihood.latent_guesses(self.likelihood.latent_data(self.data))

@@ -16,8 +16,16 @@ from fastgp.posterior.prediction import Prediction
 from fastgp.posterior.relevance import shuffling_effects
 from fastgp.runtime.parallel import spread_rows
 from fastgp.solvers.conditionals import Imputation, Moments, leave_one_out
+from fastgp.solvers.protocol import Factorisation
 
 CHANCE, MOST_VALUES_FOR_CHANCE = 2.7, 5000  # beyond that many values, chance is far below the default threshold
+
+
+def _imputed(factorisation: Factorisation, data: Data, first_row: int) -> Moments:
+    found, Y = Imputation(factorisation, first_row).moments(), data.Y[first_row:]
+    if "offset" not in data.per_value:
+        return found
+    return found._replace(mean=np.where(np.isnan(Y), found.mean + data.per_value["offset"][first_row:], Y))
 
 
 class Regression(Latent):
@@ -32,10 +40,12 @@ class Regression(Latent):
 
     def moments(self, query: Query) -> Moments:
         if query.given is not None:
-            data = self.data.extended(query.X, query.given, y_var=query.y_var)
-            return Imputation(self._grown(self.factorisation, data), self.data.n).moments()
+            data = self.data.extended(query.X, query.given, **query.beside)
+            return _imputed(self._grown(self.factorisation, data), data, self.data.n)
         mean, latent = spread_rows(self.latent_moments, query.X)
         variance = latent + self.noise().diagonal()
+        if query.offset is not None:
+            mean = mean + query.offset
         if query.y_var is not None:
             variance += query.y_var
         return Moments(mean, variance, latent, partial(self._output_covariance, query.X.copy(), query.y_var))
@@ -44,14 +54,15 @@ class Regression(Latent):
         return add_to_diagonals(self.latent_covariance(X) + self.noise(), 0.0 if y_var is None else y_var)
 
     def imputed_moments(self) -> Moments:
-        return Imputation(self.factorisation, 0).moments()
+        return _imputed(self.factorisation, self.data, 0)
 
     def left_out_moments(self, by: RowOrCell) -> Moments:
         """Every leave-one-out prediction of a regression starts from these, warped and Student-t ones too."""
-        return leave_one_out(self.factorisation, by)
+        found = leave_one_out(self.factorisation, by)
+        return found._replace(mean=found.mean + self.data.per_value.get("offset", 0.0))
 
     def relevance(self) -> Array:
-        return shuffling_effects(self.factorisation.predictor.rough_mean, self.data)
+        return shuffling_effects(self.factorisation.predictor.rough_mean, self.data.less_offset())
 
 
 class NormalRegression(Regression):
@@ -74,5 +85,7 @@ class NormalRegression(Regression):
         if data.count > MOST_VALUES_FOR_CHANCE or not self.exact:
             return 0.0
         errors = np.nanstd(data.Y - self.left_out_moments("row").mean, axis=0)
-        shares = errors / np.maximum(np.nanstd(data.Y, axis=0), 1e-300) / np.sqrt(data.observed.sum(axis=1))
+        shares = (
+            errors / np.maximum(np.nanstd(data.less_offset().Y, axis=0), 1e-300) / np.sqrt(data.observed.sum(axis=1))
+        )
         return float(CHANCE * np.sqrt(np.log(data.d)) * np.median(shares))

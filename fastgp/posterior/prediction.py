@@ -10,6 +10,7 @@ import numpy as np
 
 from fastgp.aliases import TableLike
 from fastgp.data import tables
+from fastgp.data.values import as_per_value
 from fastgp.linalg.arrays import Array, require_probability
 from fastgp.linalg.memory import require_memory
 
@@ -82,9 +83,25 @@ class Prediction(ABC):
         self._require_room_for_covariances()
         return self._output_covariance()
 
-    def log_density(self, Y: TableLike) -> Array:
-        """The log density of each value of Y, which is shaped like `mean`. NaN where Y is."""
-        return self._log_density(self._paired(Y))
+    def log_density(self, Y: TableLike, censored: TableLike | None = None) -> Array:
+        """The log density of each value of Y, which is shaped like `mean`. NaN where Y is.
+
+        Where `censored` is −1 or +1, it is the log probability of at most or at least that value.
+        """
+        values = self._paired(Y)
+        if censored is None:
+            return self._log_density(values)
+        tables.require_index(self.headings.rows, censored=censored)
+        cells = tables.wide(values)
+        sides = as_per_value({"censored": censored}, cells.shape, cells, self.headings.outputs)["censored"]
+        found = self._log_density(values)
+        for side in np.unique(sides[sides != 0]):
+            tails = self._log_tail(np.where(sides == side, cells, np.nan).reshape(values.shape), side)
+            found = np.where(sides.reshape(found.shape) == side, tails, found)
+        return found
+
+    def _log_tail(self, values: Array, side: float) -> Array:
+        raise ValueError(f"a {type(self).__name__} takes no censored values")
 
     def row_log_density(self, Y: TableLike) -> Array:
         """(n*,): the joint log density of each row's observed values."""

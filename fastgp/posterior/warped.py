@@ -45,7 +45,7 @@ class Warped(Conditioned):
 
     @property
     def log_likelihood(self) -> float:
-        return self.unwarped.log_likelihood + self.warp.log_jacobian(self.data.Y)
+        return self.unwarped.log_likelihood + self.warp.log_jacobian(self.data)
 
     def extended(self, data: Data) -> Warped:
         return Warped(self.unwarped.extended(self.warp.applied(data)), self.warp, data)
@@ -68,6 +68,9 @@ class Warped(Conditioned):
 
     def sample(self, X: Array, count: int, rng: np.random.Generator, noise: bool, exact: bool) -> Array:
         return self.warp.inverse(self.unwarped.sample(X, count, rng, noise, exact))
+
+    def shifted_sample(self, query: Query, count: int, rng: np.random.Generator, noise: bool, exact: bool) -> Array:
+        return self.warp.inverse(self.unwarped.shifted_sample(query, count, rng, noise, exact))
 
     def _expansion(self, X: Array, noise: bool) -> tuple[Array, Array]:
         """The std of z and the Hermite coefficients of y, stacked output by output."""

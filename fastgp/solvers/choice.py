@@ -19,6 +19,7 @@ from fastgp.solvers.protocol import Plan, Planner, Solver, Unsuitable
 from fastgp.solvers.replicates import plan_replicates
 from fastgp.solvers.structured import ConjugateGradients, Grid, Kronecker
 from fastgp.solvers.vecchia import Vecchia
+from fastgp.solvers.weighted import WeightedPlan, as_copies
 
 NAMED: dict[str, Solver] = {
     "dense": Dense(),
@@ -99,6 +100,9 @@ def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -
     """The plan for the optimiser to evaluate again and again, or None if only an approximation is practical."""
     if isinstance(resolved(solver), Vecchia | Inducing):
         return None
+    if "weights" in data.per_value:
+        inner = for_fitting(model, as_copies(data), solver, budget)
+        return inner and WeightedPlan(inner, data)
     plan = structured(model, data, budget, EXACT_FIT) if solver == "auto" else choose(model, data, solver, budget)
     if solver in ("auto", "exact") and type(plan) is KroneckerPlan and data.m >= MANY_OUTPUTS:
         # Eigenvectors cost more, but B and the noise are then optimised without factorising again.
@@ -123,6 +127,8 @@ def automatic(model: Model, data: Data, budget: float) -> Plan:
 
 def choose(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan:
     """The plan that a posterior rests on. It fits in memory."""
+    if "weights" in data.per_value:
+        return WeightedPlan(choose(model, as_copies(data), solver, budget), data)
     if solver == "auto":
         plan = automatic(model, data, budget)
     elif solver == "exact":

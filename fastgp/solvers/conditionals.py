@@ -80,6 +80,9 @@ def leave_one_out(factorisation: Factorisation, by: str) -> Moments:
     data = factorisation.data
     seen, alpha = data.observed.T, factorisation.alpha.T
     precision, noise = factorisation.precision_blocks(), _row_noise(factorisation, slice(None))
+    weights = data.filled("weights")
+    # A value is left out with all its copies, and is predicted as one observation.
+    spared, noise = noise * (1 - 1 / weights[:, :, None]), noise / weights[:, :, None]
     if by == "row":
         covariance = inverse_among(precision, seen)
         error, variance = np.einsum("bij,bj->bi", covariance, alpha), _diagonals(covariance)
@@ -91,5 +94,8 @@ def leave_one_out(factorisation: Factorisation, by: str) -> Moments:
         coupling = noise @ precision
         given_all = _diagonals(noise) - np.einsum("bij,bji->bi", coupling, noise)
         latent = given_all + variance * (1 - np.einsum("bjj->bj", coupling)) ** 2
+    if "weights" in data.per_value:
+        variance = variance + np.einsum("bjj->bj", spared)
+        covariance += spared * (seen[:, :, None] & seen[:, None] if by == "row" else np.eye(data.m))
     blank = np.where(seen, 0.0, np.nan)
     return Moments(data.Y - error, variance + blank, np.maximum(latent, 0) + blank, covariance.copy)

@@ -35,9 +35,8 @@ class Cells:
         self.known_noise = None if data.y_var is None else data.y_var[self.rows, self.outputs]
         self.first, self.second = self.pairs() if model.has_correlated_noise else (np.arange(data.count),) * 2
         self.noise_slots = model.noise[self.outputs[self.first], self.outputs[self.second]]
-        self.noise_weights = (
-            np.ones(len(self.first)) if data.repeats is None else 1 / data.repeats[self.rows[self.first]]
-        )
+        copies = None if data.copies is None else data.copies[self.rows, self.outputs]
+        self.noise_weights = np.ones(len(self.first)) if copies is None else 1 / copies[self.first]
 
     def pairs(self) -> tuple[Indices, Indices]:
         """Each pair of cells in one row, once, the earlier cell first."""

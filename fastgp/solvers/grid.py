@@ -84,7 +84,7 @@ def plan_grid(model: Model, data: Data, with_gaps: Callable[[KroneckerPlan], Pla
     for axis, points in zip(found, np.indices(sizes).reshape(len(sizes), -1), strict=True):
         X[:, axis.columns] = data.X[axis.first][:, axis.columns][points]
     X[position], Y[position] = data.X, data.Y
-    repeats = None if data.repeats is None else np.full(len(X), data.repeats[0])
+    repeats = None if data.copies is None else np.full(len(X), data.copies[0, 0])
     known = {} if data.y_var is None else {"y_var": np.tile(np.asarray(data.steady_y_var), (len(X), 1))}
     axes = []
     for axis in found:

@@ -35,8 +35,10 @@ LEAST_NOISE = 1e-12  # of the signal's variance
 def require_separable(model: Model, data: Data) -> None:
     if not model.is_separable:
         raise Unsuitable("Kronecker algebra needs a single ICM term over all outputs; use solver='exact'")
-    if data.steady_y_var is None or (data.repeats is not None and np.ptp(data.repeats) > 0):
-        raise Unsuitable("Kronecker algebra needs the same noise in every row, but y_var differs; use solver='exact'")
+    if data.steady_y_var is None or (data.copies is not None and np.ptp(data.copies) > 0):
+        raise Unsuitable(
+            "Kronecker algebra needs the same noise in every row, but y_var differs or weights do; use solver='exact'"
+        )
 
 
 class KroneckerPlan(Plan):
@@ -78,7 +80,7 @@ class KroneckerPlan(Plan):
     def algebra(self, theta: Array, least_noise: float = LEAST_NOISE) -> Separable:
         sample = self.data.X[evenly_spaced(self.data.n, 16)]
         level = float(self.model.terms[0].program.diagonal(theta, sample).mean()) or 1.0
-        repeats = 1.0 if self.data.repeats is None else float(self.data.repeats[0])
+        repeats = 1.0 if self.data.copies is None else float(self.data.copies[0, 0])
         return Separable(
             self.model,
             theta,

@@ -18,6 +18,7 @@ from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import LOG_2PI, Evaluation, Plan, Planner, Unsuitable
 from fastgp.solvers.regrouped import Regrouped, RegroupedPlan
+from fastgp.solvers.weighted import WeightedPlan, as_copies
 
 LEAST_NOISE = 1e-12  # of the prior variance: equal repeats have no finite density without some
 
@@ -25,7 +26,7 @@ LEAST_NOISE = 1e-12  # of the prior variance: equal repeats have no finite densi
 def merged_replicates(data: Data) -> tuple[Data, Indices]:
     """The merged data, and each row's position in it. Raises Unsuitable if that would save nothing."""
     filled = np.flatnonzero(data.observed.any(axis=0))
-    may_repeat = data.y_var is None and data.repeats is None and not np.diff(np.sort(data.X[:, 0])).all()
+    may_repeat = not data.per_value and data.repeats is None and not np.diff(np.sort(data.X[:, 0])).all()
     position = np.zeros(data.n, dtype=np.intp)
     first = position[filled] = np.arange(len(filled))
     if may_repeat:
@@ -48,6 +49,8 @@ def plan_replicates(planner: Planner, model: Model, data: Data, budget: float) -
 
 
 def merged_if_possible(planner: Planner, model: Model, data: Data, budget: float) -> Plan:
+    if "weights" in data.per_value:
+        return WeightedPlan(planner(model, as_copies(data), budget), data)
     try:
         return plan_replicates(planner, model, data, budget)
     except Unsuitable:

@@ -13,7 +13,7 @@ from fastgp.lowering.model import Model
 
 def observed_tangents(model: Model, data: Data, theta: Array, alpha: Array, directions: Array) -> Array:
     """(N, p) over the observed cells in stacked order, for α (m, n) and directions (slots, p)."""
-    per_noise = alpha.T if data.repeats is None else alpha.T / data.repeats[:, None]
+    per_noise = alpha.T if data.copies is None else alpha.T / data.copies
     rows, linear = (
         [np.flatnonzero(seen) for seen in data.observed],
         np.hstack([per_noise, math.sqrt(2) * model.basis(data.X)]),

@@ -24,6 +24,7 @@ class Field(NamedTuple):
     kind: str  # one of `encoding.KINDS`, or "boolean"
     missing: Mask
     is_declared: bool = False  # whether its type is a categorical one, so that its text is no accident
+    order: tuple[Any, ...] | None = None  # of its categories, if that type has one
 
     def numbers(self) -> Array:
         if self.values.dtype.kind in "mM":
@@ -49,6 +50,16 @@ class Field(NamedTuple):
         return self.kind == "category" and self.values.dtype.kind not in "fiub"
 
 
+def _order(series: Any) -> tuple[Any, ...] | None:
+    import narwhals as nw
+
+    if series.dtype == nw.Enum:
+        return tuple(series.dtype.categories)
+    if series.implementation.is_pyarrow() and series.to_native().type.ordered:
+        return tuple(series.to_native().combine_chunks().dictionary.to_pylist())
+    return None
+
+
 def _from_series(argument: str, name: str | None, series: Any) -> Field:
     import narwhals as nw
 
@@ -56,7 +67,7 @@ def _from_series(argument: str, name: str | None, series: Any) -> Field:
     if dtype.is_nested():
         raise TypeError(f"{argument} has {dtype} in column {name!r}; expected one value in each cell")
     if dtype in (nw.Categorical, nw.Enum):
-        return Field(name, series.to_numpy(), "category", missing, is_declared=True)
+        return Field(name, series.to_numpy(), "category", missing, is_declared=True, order=_order(series))
     # A pandas column of objects passes for text on the strength of its first cells.
     if dtype == nw.String and not isinstance(getattr(series.to_native(), "dtype", None), np.dtype):
         return Field(name, series.to_numpy(), "category", missing)

@@ -59,6 +59,11 @@ class NormalPrediction(EllipticalPrediction):
     def _quantile(self, probability: float) -> Array:
         return self.mean + NormalDist().inv_cdf(probability) * self.std
 
+    def _log_tail(self, values: Array, side: float) -> Array:
+        from scipy.special import log_ndtr
+
+        return log_ndtr(side * (self.mean - values) / self.std)
+
     def _standard_log_density(self, squared_distance: Array, dimensions: Array | int) -> Array:
         return -0.5 * (squared_distance + dimensions * math.log(2 * math.pi))
 

@@ -13,7 +13,8 @@ import numpy as np
 from fastgp.aliases import TableLike
 from fastgp.data import tables
 from fastgp.data.tables import wide
-from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, labels
+from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, Ordinal, labels
+from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
 from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
 from fastgp.posterior.prediction import Prediction
@@ -61,7 +62,7 @@ class LikelihoodPrediction(LatentPrediction):
         for j, likelihood in enumerate(self.likelihoods):
             rows = np.flatnonzero(~np.isnan(sum(values[:, j] for values in arrays)))
             for block in blocks(len(rows), 16 * FOCUSED_NODES):
-                yield likelihood, (rows[block], j), [values[rows[block], j] for values in arrays]
+                yield likelihood.among(rows[block]), (rows[block], j), [values[rows[block], j] for values in arrays]
 
     def _gathered(self, compute: Callable[..., Array], *more: Array) -> Array:
         found = np.full(self.latent_mean.shape, np.nan)
@@ -82,6 +83,17 @@ class LikelihoodPrediction(LatentPrediction):
 
     def _log_density(self, values: Array) -> Array:
         return self._gathered(lambda part, *arrays: part.tilted(*arrays)[0], values)
+
+    def _log_tail(self, values: Array, side: float) -> Array:
+        return self._gathered(lambda part, *arrays: part.censored(side).tilted(*arrays)[0], values)
+
+    def _unless_known(self, values: Array, certain: float | None = None) -> Array:
+        found = super()._unless_known(values, certain)
+        for j, part in enumerate(self.likelihoods):
+            if isinstance(part, Ordinal) and self._known is not None and certain is None:
+                codes = wide(self._known)[:, j]
+                wide(found)[~np.isnan(codes), j] = part.values[codes[~np.isnan(codes)].astype(np.intp)]
+        return found
 
     def _row_log_density(self, values: Array) -> Array:
         raise ValueError("by is 'row', but a likelihood gives densities only of single cells; use 'cell'")
@@ -107,38 +119,68 @@ class LikelihoodPrediction(LatentPrediction):
         found *= (observed_std[:, :, None] > 0) & (observed_std[:, None] > 0)
         return add_to_diagonals(found + found.transpose(0, 2, 1), observed_std**2)
 
-    def _binary(self) -> dict[int, Bernoulli]:
-        found = {j: part for j, part in enumerate(self.likelihoods) if isinstance(part, Bernoulli)}
+    def _labels(self) -> dict[int, Bernoulli | Ordinal]:
+        found = {j: part for j, part in enumerate(self.likelihoods) if isinstance(part, Bernoulli | Ordinal)}
         if not found:
             raise AttributeError(f"the likelihood {self.likelihoods[0]!r} has no classes; use mean and std")
         return found
 
+    @cached_property
+    def _by_class(self) -> dict[int, Array]:
+        """For each output of labels, the probabilities (n*, classes)."""
+        parts = self._labels()
+        found = {j: np.full((len(self.latent_mean), len(part.classes)), np.nan) for j, part in parts.items()}
+        for _, (rows, j), latent in self._pieces():
+            if j in parts:
+                found[j][rows] = parts[j].probabilities(*latent)
+        if self._known is not None:
+            for j, table in found.items():
+                codes = wide(self._known)[:, [j]]
+                np.copyto(table, codes == np.arange(table.shape[1]), where=~np.isnan(codes))
+        return found
+
     @property
     def probabilities(self) -> Array:
-        """Of the later class, shaped like Y. NaN in any output that is not a label."""
-        return np.where(np.isin(range(len(self.likelihoods)), list(self._binary())), self.mean, np.nan)
+        """Of the later class, shaped like Y; with an ordinal output, of each class, along a further axis.
+
+        NaN in any output that is not a label.
+        """
+        if not any(isinstance(part, Ordinal) for part in self.likelihoods):
+            return np.where(np.isin(range(len(self.likelihoods)), list(self._labels())), self.mean, np.nan)
+        found = np.full((*wide(self.latent_mean).shape, max(t.shape[1] for t in self._by_class.values())), np.nan)
+        for j, table in self._by_class.items():
+            found[:, j] = np.pad(table, ((0, 0), (0, found.shape[2] - table.shape[1])))
+        return found[:, 0] if len(self.likelihoods) == 1 else found
 
     @property
     def label(self) -> np.ndarray:
-        """The likelier class, shaped like Y. None in any output that is not a label."""
-        mean, classes = wide(self.mean), {j: labels.classes_of(part) for j, part in self._binary().items()}
+        """The likeliest class, shaped like Y. None in any output that is not a label."""
+        mean, classes = wide(self.latent_mean), {j: labels.classes_of(part) for j, part in self._labels().items()}
         is_uniform = len(classes) == mean.shape[1] and len({own.dtype.kind for own in classes.values()}) == 1
         is_whole = is_uniform and not np.isnan(mean).any()
         found = np.empty(mean.shape, np.result_type(*classes.values()) if is_whole else object)
         for j, own in classes.items():
             seen = ~np.isnan(mean[:, j])
-            found[seen, j] = own[(mean[seen, j] > 0.5).astype(np.intp)]
-        return found.reshape(self.mean.shape)
+            found[seen, j] = own[self._by_class[j][seen].argmax(axis=1)]
+        return found.reshape(self.latent_mean.shape)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        """a_label and a_probability for a label named a, a_mean and a_std for any other output, and the latent ones."""
-        latent = {"latent_mean": self.latent_mean, "latent_std": self.latent_std}
-        if not any(are_labels := [isinstance(part, Bernoulli) for part in self.likelihoods]):
-            return self._by_output(mean=self.mean, std=self.std, **latent)
-        every = self._by_output(label=self.label, probability=self.mean, mean=self.mean, std=self.std, **latent)
-        wanted = [keep for flag in are_labels for keep in (flag, flag, not flag, not flag, True, True)]
-        found = {name: values for (name, values), keep in zip(every.items(), wanted, strict=True) if keep}
-        return {name: np.array(values.tolist()) if values.dtype == object else values for name, values in found.items()}
+        """For an output named a: a_label and a_probability, or a_probability_c for each ordered class c, or else
+        a_mean and a_std; and then the latent ones."""
+        label = wide(self.label) if any(isinstance(part, Labels) for part in self.likelihoods) else None
+        every = self._by_output(mean=self.mean, std=self.std, latent_mean=self.latent_mean, latent_std=self.latent_std)
+        found: dict[str, np.ndarray] = {}
+        prefixes = [name.removesuffix("mean") for name in self._by_output(mean=self.mean)]
+        for j, (prefix, part) in enumerate(zip(prefixes, self.likelihoods, strict=True)):
+            own = {kind: every[prefix + kind] for kind in ("mean", "std")}
+            if label is not None and isinstance(part, Labels):
+                each = {f"probability_{c}": p for c, p in zip(part.classes, self._by_class[j].T, strict=True)}
+                own = {"label": np.array(label[:, j].tolist()) if label.dtype == object else label[:, j]} | (
+                    each if isinstance(part, Ordinal) else {"probability": own["mean"]}
+                )
+            own |= {kind: every[prefix + kind] for kind in ("latent_mean", "latent_std")}
+            found |= {prefix + kind: values for kind, values in own.items()}
+        return found
 
 
 @dataclass(frozen=True, eq=False, repr=False)

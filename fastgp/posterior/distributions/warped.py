@@ -83,6 +83,9 @@ class WarpedPrediction(Prediction):
         log_slopes = self.warp.log_slopes(wide(values)).reshape(values.shape)
         return self.unwarped._log_density(self._forward(values)) + log_slopes
 
+    def _log_tail(self, values: Array, side: float) -> Array:
+        return self.unwarped._log_tail(self._forward(values), side)
+
     def _row_log_density(self, values: Array) -> Array:
         return self.unwarped._row_log_density(self._forward(values)) + np.nansum(self.warp.log_slopes(values), axis=1)
 

@@ -40,7 +40,10 @@ def pathwise_draws(
         paths = Tree(partial(term.program.matrix, theta), points, std, lengths, rng).draw(len(outputs) * count, root)
         by_output = paths.reshape(len(points), len(outputs), count).transpose(1, 0, 2).reshape(len(outputs), -1)
         prior[outputs] += multiply(square_root(term.B(theta)), by_output).reshape(len(outputs), -1, count)
-    observed = prior[:, position[: data.n]] + noise_draws(theta[model.noise], data.y_var, data.n, count, rng)
+    copies = np.ones((1, 1)) if data.copies is None else data.copies
+    # The known variances are already those of the copies' mean.
+    noise = noise_draws(theta[model.noise], None if data.y_var is None else data.y_var * copies, data.n, count, rng)
+    observed = prior[:, position[: data.n]] + noise / np.sqrt(copies.T)[:, :, None]
     weights, draws = factorisation.solve(observed * data.observed[:, :, None]), prior[:, position[data.n :]]
     for term in model.terms:
         outputs = list(term.outputs)

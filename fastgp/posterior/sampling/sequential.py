@@ -31,7 +31,7 @@ class Joined(CellTable):
         new = CellTable(model, Data(X, blank), metric)
         new.table[:, ROW] += data.n
         new.table[:, SHARE], new.table[:, KNOWN] = 0, nugget[new.rows, new.outputs]
-        self.model, self.data = model, replace(data, repeats=None).extended(X, blank)
+        self.model, self.data = model, replace(data, per_value={}, repeats=None).extended(X, blank)
         self.rows, self.outputs = np.append(observed.rows, new.rows + data.n), np.append(observed.outputs, new.outputs)
         self.table, self.count = np.vstack([observed.table, new.table]), observed.count + new.count
 

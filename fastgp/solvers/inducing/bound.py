@@ -178,7 +178,7 @@ class Piece:
             cells, data, cross = block.cells, block.data, inducers.cross(block.points)
             alpha = block.weigh(block.residuals - np.einsum("uc,u->c", cross, beta))
             V = multiply(program.tangents(theta, block.points, points, beta[:, None])[:, 0], moves)
-            per_noise = cells.scatter(alpha).T / (1 if data.repeats is None else data.repeats[:, None])
+            per_noise = cells.scatter(alpha).T / (1 if data.copies is None else data.copies)
             linear = np.hstack([per_noise, math.sqrt(2) * model.basis(data.X)])
             for output in np.unique(cells.outputs):
                 own = cells.outputs == output

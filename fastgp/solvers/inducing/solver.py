@@ -68,7 +68,7 @@ class InducingPlan(Plan):
             return pivots(model, theta, model.all_cells(self.given), noise.repeat(len(self.given)), self.most, 0.0)
         drawn = np.sort(np.random.default_rng(0).choice(data.count, self.candidates, replace=False))
         outputs, rows = np.divmod(np.flatnonzero(data.observed)[drawn], data.n)
-        noise = noise[outputs] / (1 if data.repeats is None else data.repeats[rows])
+        noise = noise[outputs] / (1 if data.copies is None else data.copies[rows, outputs])
         noise += 0 if data.y_var is None else data.y_var[rows, outputs]
         return pivots(model, theta, model.cells(data.X[rows], outputs), noise, self.most, self.enough)
 
@@ -138,7 +138,7 @@ class InducingFactorisation(Inexact):
         for rows in self._blocks(data.n):
             seen, (unexplained, uncertain) = data.observed.T[rows], self._row_covariances(data.X[rows])
             own = self.collapsed.added + (0 if data.y_var is None else data.y_var[rows])
-            noise = shared / (1 if data.repeats is None else data.repeats[rows, None, None]) + own[..., None] * identity
+            noise = shared / (1 if data.copies is None else data.copies[rows, :, None]) + own[..., None] * identity
             noise = noise * (seen[:, :, None] & seen[:, None])
             inflation = noise @ inverse_among(noise - uncertain, seen)
             errors[rows] = np.einsum("bij,bj->bi", inflation, errors[rows])

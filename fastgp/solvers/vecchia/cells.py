@@ -47,7 +47,7 @@ class CellTable:
             rows, outputs, cells = self.rows[block], self.outputs[block], self.table[block]
             cells[:] = latent_cells(model, data.X[rows], outputs)
             cells[:, VALUE], cells[:, ROW] = data.Y[rows, outputs], rows
-            cells[:, SHARE] = 1 if data.repeats is None else 1 / data.repeats[rows]
+            cells[:, SHARE] = 1 if data.copies is None else 1 / data.copies[rows, outputs]
             cells[:, KNOWN] = 0 if data.y_var is None else data.y_var[rows, outputs]
 
     def under(self, model: Model) -> CellTable:
