@@ -289,7 +289,7 @@ def test_replicates_cost_as_one(name, method):
     assert_same_posterior(gp, METHODS[method](), np.round(2 * X) / 2, Y, "with replicates", 1e-4)
 
 
-def test_neighbours_follow_rough_counts(rng):
+def test_neighbours_follow_rough_counts(rng, monkeypatch):
     X, kernel = rng.uniform(0, 10, (700, 2)), k.Matern32(0.8, 1.5)
     y = rng.poisson(np.exp(1 + np.linalg.cholesky(kernel(X) + 1e-8 * np.eye(700)) @ rng.normal(size=700)))
     near, dense = (
@@ -298,3 +298,6 @@ def test_neighbours_follow_rough_counts(rng):
     assert near.converged and near.solver == "laplace on vecchia"
     assert abs(near.log_likelihood - dense.log_likelihood) < 1
     assert_close(near.predict(X[500:]).latent_mean, dense.predict(X[500:]).latent_mean, 0.03)
+    for limit, value in {"INDUCING_POINTS": 32, "DENSE_FLOPS": 4e8, "FINER_FLOPS": 0}.items():
+        monkeypatch.setattr(f"fastgp.inference.choice.{limit}", value)
+    assert GP(k.Matern32(), likelihood="poisson").fit(X[:500], y[:500]).solver == near.solver

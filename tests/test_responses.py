@@ -244,10 +244,12 @@ def test_an_ordered_categorical_is_ordinal():
     assert list(prediction.columns())[:3] == ["pain_label", "pain_probability_none", "pain_probability_mild"]
 
 
-def test_ordinal_cutpoints_are_recovered(rng):
+@pytest.mark.parametrize("solver", ["auto", "laplace", solvers.Variational(rows=600)], ids=["ep", "laplace", "sample"])
+def test_ordinal_cutpoints_are_recovered(solver, rng):
     x, cutpoints = rng.uniform(-3, 3, 800), np.array([-1.5, -1, 0.5, 2])
-    post = fastgp.fit(x, np.digitize(2 * np.sin(x) + rng.normal(size=800), cutpoints), likelihood="ordinal")
-    assert_close(post.gp.likelihood.cutpoints, cutpoints, 0.1)
+    ratings = np.digitize(2 * np.sin(x) + rng.normal(size=800), cutpoints)
+    post = fastgp.fit(x, ratings, likelihood="ordinal", solver=solver)
+    assert_close(post.gp.likelihood.cutpoints, cutpoints, 0.1 if isinstance(solver, str) else 0.15)
 
 
 def test_ratings_beside_other_outputs():

@@ -193,7 +193,7 @@ def learning_rows(prior: Any, data: Data, most: int) -> Data:
         return data
     rarity = np.zeros(data.n)
     for part, y, seen in zip(prior.likelihood.per_output(data.m), data.Y.T, data.observed, strict=True):
-        for kind in (y == 0, y == 1) if isinstance(part, Labels) else (seen,):
+        for kind in np.unique(y[seen])[:, None] == y if isinstance(part, Labels) else (seen,):
             rarity[kind] = np.maximum(rarity[kind], np.count_nonzero(kind) ** -0.5 if kind.any() else 0)
     chances = np.minimum(most * rarity / rarity.sum(), 1)
     order = np.lexsort((np.random.default_rng(0).random(data.n), chances))

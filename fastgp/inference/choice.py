@@ -157,9 +157,16 @@ def finer_than(found: Factorisation | None, budget: float) -> Inference | None:
     if not isinstance(found, Sparse) or found.shortfall() < MOST_SHORTFALL:
         return None
     model, data = found.model, found.plan.data
-    dense = [] if model.is_joint else [method_for(model, data, "exact", budget)]
-    methods = [*dense, Variational(2 * found.plan.most_points)]
-    return next((method for method in methods if _affords(method, model, data, budget, FINER_FLOPS)), None)
+    if not model.is_joint:
+        if _affords(exact := method_for(model, data, "exact", budget), model, data, budget, FINER_FLOPS):
+            return exact
+        # Neighbours follow fine detail but average little noise away, so they have to show that they do better.
+        if _affords(local := method_for(model, data, "vecchia", budget), model, data, budget, DENSE_FLOPS):
+            rival = _plan(local, model, data, budget).evaluate(found.theta, found.carried)
+            if rival.converged and rival.left_out_log_density() > found.left_out_log_density():
+                return local
+    more = Variational(2 * found.plan.most_points)
+    return more if _affords(more, model, data, budget, FINER_FLOPS) else None
 
 
 def choose_inference(model: LatentModel, data: Data, solver: str | Solver, budget: float) -> SitePlan:

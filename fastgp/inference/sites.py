@@ -94,6 +94,13 @@ class Approximation(Differentiable):
         covariance: Array = np.linalg.solve(identity - reached @ W, reached)
         return self.predictor.mean(X) - np.einsum("bij,bj->bi", covariance, slopes), covariance + rest * kept
 
+    def left_out_log_density(self) -> float:
+        """Of the training values, each predicted without its own site."""
+        (mean, covariance), seen = self.cavities("cell"), self.plan.data.observed
+        observations = Observations(self.model, self.theta, self.plan.data)
+        variance = np.maximum(np.einsum("bjj->jb", covariance)[seen], 0)
+        return float(np.sum(observations.copies * observations.tilted(mean.T[seen], variance)[0]))
+
 
 class CellPlan(SitePlan):
     """A method of inference on an algebra, which it is expected to call on `sweeps` times."""

@@ -39,7 +39,7 @@ class Labels(Likelihood):
             classes = tuple(label.item() if isinstance(label, np.generic) else label for label in self.classes)
             if len(set(classes)) < max(2, len(classes)):
                 raise ValueError(f"classes is {list(classes)}; expected two or more distinct labels")
-            self.__dict__["classes"] = classes
+            self._settle(classes=classes)
 
     def first_site(self, y: Array, mean: Array, variance: Array) -> Triple:
         """A label has no scale of its own, so its site takes the prior's."""

@@ -22,7 +22,7 @@ class PerOutput(Likelihood):
     likelihoods: tuple[Likelihood, ...]
 
     def check(self) -> None:
-        self.__dict__["likelihoods"] = tuple(self.likelihoods)
+        self._settle(likelihoods=tuple(self.likelihoods))
         for part in self.likelihoods or [None]:
             if isinstance(part, Likelihood) and part.is_joint:
                 raise ValueError("the categorical likelihood cannot be one of several; fit that output by itself")

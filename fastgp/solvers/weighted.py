@@ -42,6 +42,10 @@ class WeightedPlan(RegroupedPlan):
         super().__init__(inner, data, np.arange(data.n))
         self.flops, self.row_weights = inner.flops, _row_weights(self.model, data)
 
+    def factor(self, theta: Array) -> Regrouped:
+        found = self.inner.factor(theta)  # which may only now choose its approximation, and so its name
+        return (self if found.plan is self.inner else self.around(found.plan)).wrap(found)
+
     def wrap(self, inner: Evaluation) -> Weighted:
         return Weighted(self, inner)
 
