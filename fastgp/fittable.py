@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastgp.aliases import Seed, TableLike
@@ -33,6 +35,14 @@ class ConvergenceWarning(UserWarning):
 
 def _column_names(data: Data) -> dict[str, tuple[str, ...]]:
     return {"X": data.input_names if data.columns else (), "Y": data.named_outputs or ()}
+
+
+def _excess_weight(data: Data, report: Report) -> float:
+    """The mean weight, if it has driven the noise to zero, as equal copies do, and yet is no count of copies."""
+    weights = data.per_value.get("weights")
+    if weights is None or not (weights % 1).any() or not any("noise" in path for path in report.at_bounds):
+        return 1.0
+    return float(weights.mean(axis=0, where=data.observed.T).max())
 
 
 class Fittable(Component):
@@ -200,7 +210,11 @@ class Fittable(Component):
         rows = data.written_out(FEW_ROWS)
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance)
-            fitted = model.learn(rows, options) if self.warp is None else learn_warped(model, rows, options)
+            learn = model.learn if self.warp is None else partial(learn_warped, model)
+            fitted = learn(rows, options)
+            if (excess := _excess_weight(data, fitted.report)) > 1:
+                rows = data = replace(data, per_value={**data.per_value, "weights": data.filled("weights") / excess})
+                fitted = learn(data, options).noting(f"weights divided by {excess:.4g}, since they left no noise")
         if not fitted.report.converged:
             warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
         return fitted.prior.posterior(data, fitted.report, fitted.factorisation if rows is data else None)

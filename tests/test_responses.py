@@ -138,6 +138,14 @@ def test_weights_that_average_one_learn_the_noise_of_a_weight_of_one(solver, rng
     assert post.converged and post.gp.noise == pytest.approx(0.04, rel=0.2)
 
 
+def test_relative_weights_do_not_make_the_fit_interpolate(rng):
+    x, weights = rng.normal(size=(200, 2)), rng.uniform(1, 9, 200)
+    y = np.sin(2 * x[:, 0]) + x[:, 1] + 0.4 * rng.normal(size=200)
+    large, unit = (fastgp.fit(x, y, weights=scaled) for scaled in (weights, weights / weights.mean()))
+    assert_close(large.predict(NEW).std, unit.predict(NEW).std, 1e-5)
+    assert large.gp.noise > 0.1
+
+
 @pytest.mark.parametrize("beside", [{"censored": SIDES, "offset": OFFSET}, {"weights": FRACTIONS}], ids=list)
 def test_gradient_under_a_warp(beside):
     gp = GP(k.ICM(KERNEL, B), [0.2, 0.3], 0.1, warp=fastgp.warps.BoxCox([0.4, 0.8]))

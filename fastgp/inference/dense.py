@@ -7,7 +7,7 @@ from abc import abstractmethod
 import numpy as np
 
 from fastgp.data.dataset import Data
-from fastgp.inference.regression import Algebra, Pair, Regression, variances_from
+from fastgp.inference.regression import Algebra, CellRegression, Pair, Regression, variances_from
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array, blocks
 from fastgp.lowering.model import Model
@@ -81,7 +81,7 @@ class DenseAlgebra(Algebra, DensePlan):
         return DenseRegression(self, theta)
 
 
-class DenseRegression(Formed, DenseFactorisation):
+class DenseRegression(Formed, CellRegression, DenseFactorisation):
     expects_curvature = True
 
     def __init__(self, algebra: DenseAlgebra, theta: Array) -> None:

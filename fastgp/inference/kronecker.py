@@ -13,7 +13,7 @@ import numpy as np
 
 from fastgp.data.dataset import Data
 from fastgp.inference.dense import Structured
-from fastgp.inference.regression import Algebra, Pair
+from fastgp.inference.regression import Algebra, CellRegression, Pair
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
 from fastgp.linalg.arrays import Array
@@ -58,7 +58,7 @@ class KroneckerAlgebra(Algebra):
         return KroneckerRegression(self, theta)
 
 
-class KroneckerRegression(Structured):
+class KroneckerRegression(Structured, CellRegression):
     def __init__(self, algebra: KroneckerAlgebra, theta: Array) -> None:
         super().__init__(algebra, theta)
         self.algebra, self.K = (

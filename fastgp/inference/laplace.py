@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.inference.regression import Pair
+from fastgp.inference.regression import CellRegression, Pair
 from fastgp.inference.sites import Carried, OnCells
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
 from fastgp.linalg.arrays import Array
@@ -98,6 +98,8 @@ class CellByCell(AtMode):
 
     Where H is negative, as at an outlier, the site has no precision. The mode and the gradient use H itself.
     """
+
+    regression: CellRegression
 
     def _place(self, precisions: Array, slope: Array, f: Array) -> None:
         W = np.maximum(precisions, self.floor)

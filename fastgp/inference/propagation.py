@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.inference.acceleration import Sweep, settle
+from fastgp.inference.regression import CellRegression
 from fastgp.inference.sites import Carried, OnCells, as_sites
 from fastgp.linalg.arrays import Array
 
@@ -17,6 +18,7 @@ class Propagation(OnCells):
     """A value of weight above one counts as that many copies, which share its site equally."""
 
     name = "ep"
+    regression: CellRegression
 
     def iterate(self, start: Carried, tolerance: float) -> bool:
         seen = self.data.observed

@@ -60,10 +60,6 @@ class Regression(ABC):
         """Of I + KW."""
 
     @abstractmethod
-    def variances(self) -> Pair:
-        """Each cell's posterior variance, and that over its variance without its own site."""
-
-    @abstractmethod
     def settled(self, weights: Array) -> Differentiable:
         """The factorisation, once the sites are final and the posterior mean has these weights."""
 
@@ -72,8 +68,16 @@ class Regression(ABC):
         """The settled factorisation's gradient, plus its derivative as the weights and the rise move along `pull`."""
 
 
+class CellRegression(Regression):
+    """One whose sites are each of a single cell."""
+
+    @abstractmethod
+    def variances(self) -> Pair:
+        """Each cell's posterior variance, and that over its variance without its own site."""
+
+
 def variances_from(precisions: Array, W: Array) -> Pair:
-    """`Regression.variances`, from the diagonal of (K + W⁻¹)⁻¹."""
+    """`variances`, from the diagonal of (K + W⁻¹)⁻¹."""
     ratio = precisions / W
     return np.maximum(1 - ratio, 1e-16) / W, ratio
 
@@ -97,7 +101,7 @@ class OnSolver(Algebra):
         return Solved(self, theta)
 
 
-class Solved(Regression):
+class Solved(CellRegression):
     """K is never formed: the rise is what the weights leave of the shifts."""
 
     def __init__(self, algebra: OnSolver, theta: Array) -> None:
@@ -158,11 +162,13 @@ class OnDistinctInputs(Algebra):
         self.name, self.flops, self.memory = f"{inner.name}, with replicates", inner.flops, inner.memory
 
     def at(self, theta: Array) -> Merged:
-        return Merged(self.inner.at(theta), self.position)
+        inner = self.inner.at(theta)
+        assert isinstance(inner, CellRegression)
+        return Merged(inner, self.position)
 
 
-class Merged(Regression):
-    def __init__(self, inner: Regression, position: Indices) -> None:
+class Merged(CellRegression):
+    def __init__(self, inner: CellRegression, position: Indices) -> None:
         self.inner, self.position = inner, position
 
     def _total(self, vectors: Array) -> Array:

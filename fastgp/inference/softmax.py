@@ -76,11 +76,12 @@ class SoftmaxRegression(Structured):
 
     def _times(self, vectors: Array) -> Array:
         """K times vectors (C, n, r)."""
-        product = np.empty(vectors.shape)
+        rows = vectors.transpose(0, 2, 1)
+        product = np.empty(rows.shape)
         for term, K in zip(self.model.terms, self.K, strict=True):
-            own = multiply(K, np.hstack(list(vectors[list(term.outputs)])))
-            product[list(term.outputs)] = np.hsplit(own, len(term.outputs))
-        return product
+            own = rows[outputs := list(term.outputs)]
+            product[outputs] = multiply(own.reshape(-1, len(K)), K).reshape(own.shape)
+        return product.transpose(0, 2, 1)
 
     def place(self, W: Array, shifts: Array) -> None:
         self.W, self.shifts, self.p = W, shifts, W.reshape(self.shape)
@@ -115,11 +116,6 @@ class SoftmaxRegression(Structured):
     def log_determinant(self) -> float:
         own = float(np.log(self.p).sum() - np.log(self.p.sum(axis=0)).sum())
         return sum(factor.log_determinant for factor in [*self.factors, self.M]) + own
-
-    def variances(self) -> Pair:
-        covariance = self.differentials[0]
-        kept = 1 - np.einsum("nce,nec->cn", covariance, self.site_precisions()[self.data.observed[0]])
-        return np.einsum("ncc->cn", covariance).ravel(), kept.ravel()
 
     @cached_property
     def differentials(self) -> tuple[Array, list[Symmetric]]:
