@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from fastgp.aliases import Seed, TableLike
 from fastgp.data.dataset import Data, prepare
 from fastgp.fitting.binding import bind
+from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.report import Report
-from fastgp.fitting.search import Fitted, Options
-from fastgp.fitting.warping import learn_warped
 from fastgp.linalg.memory import require_memory
 from fastgp.parameters import Component, describe
 from fastgp.posterior.base import Posterior
@@ -20,6 +19,7 @@ from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.normal import NormalRegression
 from fastgp.posterior.warped import Warped
 from fastgp.runtime.progress import Progress
+from fastgp.selection.warping import learn_warped
 from fastgp.solvers.protocol import Factorisation
 
 Evidence = tuple[float, dict[str, Any]]

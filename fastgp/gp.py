@@ -14,11 +14,9 @@ from fastgp.aliases import ParameterLike, TableLike
 from fastgp.data import tables
 from fastgp.data.dataset import Data, prepare
 from fastgp.fittable import Beside, Evidence, Fittable
-from fastgp.fitting.default import fit_prior
-from fastgp.fitting.latent import factorise_latent, fit_latent
+from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
-from fastgp.fitting.search import Fitted, Options
 from fastgp.inference.choice import check_inference, is_inference
 from fastgp.kernels import Kernel
 from fastgp.likelihoods import Gaussian, Likelihood, Tobit, as_likelihood, labels
@@ -28,6 +26,8 @@ from fastgp.means import Mean
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.likelihood import ThroughLikelihood, check_codes, refuse_known_variance
+from fastgp.selection.default import fit_prior
+from fastgp.selection.route import factorise_latent
 from fastgp.solvers.choice import check_solver, choose, for_evidence
 from fastgp.solvers.protocol import Differentiable, Factorisation, Solver
 from fastgp.warps import Warp, as_warp
@@ -130,8 +130,8 @@ class GP(Prior, Fittable):
         return super().conditioned(data, report, factorisation, appended)
 
     def factorise(self, data: Data, solver: Any = None) -> Differentiable:
-        if self.is_latent:
-            return factorise_latent(self, data)
+        if isinstance(self.likelihood, Likelihood):
+            return factorise_latent(self, self.likelihood.latent_data(data))
         model, theta = self.lower(data := data.less_offset())
         return choose(model, data, solver or self.solver, self.max_memory).factor(theta)
 
@@ -143,9 +143,7 @@ class GP(Prior, Fittable):
         return found.log_likelihood, gradient | {"Y": found.value_gradient}
 
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
-        return (fit_latent if self.is_latent else fit_prior)(
-            self, data if self.is_latent else data.less_offset(), options
-        )
+        return fit_prior(self, data if self.is_latent else data.less_offset(), options)
 
 
 @cache

@@ -280,7 +280,7 @@ def loo(posterior: Posterior, output: Key = 0, *, level: float = 0.95, ax: Panel
             "plot.loo shows errors, which classes do not have; score posterior.loo().probabilities instead"
         )
     data = posterior.data
-    j, prediction = _position("output", output, data.output_names), posterior.loo()
+    j, prediction = _position("output", output, data.output_names), posterior.loo(corrected=True)
     seen, name = data.observed[j], data.output_names[j]
     y, mean, low, high = (wide(values)[seen, j] for values in (data.Y, prediction.mean, *prediction.interval(level)))
     inside = (low <= y) & (y <= high)

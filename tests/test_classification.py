@@ -15,8 +15,8 @@ from fastgp import GP, Fixed, naive, solvers
 from fastgp import kernels as k
 from fastgp import likelihoods as lk
 from fastgp.data.dataset import Data
-from fastgp.fitting.latent import learning_rows
 from fastgp.parameters import parameter
+from fastgp.selection.schedule import balanced_sample
 
 DRAW = np.random.default_rng(4)
 X, NEW = DRAW.normal(size=(90, 2)), DRAW.normal(size=(300, 2))
@@ -190,19 +190,6 @@ def test_large_counts_get_the_inducing_points_that_they_need(rng):
     assert abs(sparse.log_likelihood(points, y) - gp.log_likelihood(points, y)) < 30
 
 
-@pytest.mark.parametrize("Y", [FLAGS, GRADES, COUNTS])
-def test_a_head_start_on_fewer_rows_ends_as_well(Y, monkeypatch):
-    options = {"likelihood": "poisson"} if Y is COUNTS else {}
-    direct = fastgp.fit(X, Y, **options)
-    monkeypatch.setattr("fastgp.fitting.latent.SCOUT_FLOPS", 0)
-    monkeypatch.setattr("fastgp.fitting.latent.SCOUTED_VALUES", 80)
-    monkeypatch.setattr("fastgp.fitting.latent.SCOUTED_ROWS_PER_INPUT", 1)
-    monkeypatch.setattr("fastgp.fitting.latent.SCOUT_EVIDENCE", 0)
-    scouted = fastgp.fit(X, Y, **options)
-    assert scouted.converged and scouted.report.evaluations != direct.report.evaluations
-    assert abs(scouted.log_likelihood - direct.log_likelihood) < 1
-
-
 @pytest.mark.parametrize(("frequency", "solver"), [(0.2, "variational"), (3.0, "ep")])
 def test_a_fit_leaves_inducing_points_that_miss_too_much(frequency, solver, monkeypatch):
     monkeypatch.setattr("fastgp.inference.choice.DENSE_FLOPS", 0)
@@ -234,7 +221,7 @@ def test_a_log_density_is_a_whole_likelihood(solver):
 
 def test_learning_rows_keep_a_rare_class_without_bias():
     y = (np.arange(50_000) < 40)[:, None] * 1.0
-    rows = learning_rows(GP(likelihood="bernoulli"), Data(y, y), 2000)
+    rows = balanced_sample(Data(y, y), [True], 2000)
     assert rows.n <= 2000 and rows.Y.sum() == 40
     assert np.average(rows.Y[:, 0], weights=rows.repeats) == pytest.approx(y.mean(), rel=0.01)
 

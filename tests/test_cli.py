@@ -370,7 +370,7 @@ def test_impute_changes_only_the_gaps(run, expected):
 @pytest.mark.parametrize("table", ["", "t.csv"])
 def test_scores_follow_their_definitions(run, model, expected, monkeypatch, table):
     monkeypatch.setattr("fastgp.cli.sources.delimited.BATCH_BYTES", 300)
-    prediction, seen = expected.predict(INPUTS) if table else expected.loo(), ~np.isnan(B)
+    prediction, seen = expected.predict(INPUTS) if table else expected.loo(corrected=True), ~np.isnan(B)
     error, std = (B - prediction.mean[:, 1])[seen], prediction.std[seen, 1]
     assert json.loads(run(f"evaluate model {table} --json"))["b"] == pytest.approx(
         {
@@ -714,7 +714,7 @@ def test_censored_values_are_scored_by_their_probability(run):
     y, sides = np.maximum(A, 0.3), -1 * (A < 0.3)
     write_columns("c.csv", x=X, y=y, side=sides)
     scores = json.loads(run("fit c.csv --outputs y --censored side -o model --json"))["leave_one_out"]["y"]
-    left_out = fastgp.fit(X, y, censored=sides).loo()
+    left_out = fastgp.fit(X, y, censored=sides).loo(corrected=True)
     assert scores["count"] == ROWS and scores["nlpd"] == pytest.approx(-left_out.log_density(y, sides).mean())
     assert scores["mae"] == pytest.approx(np.abs(left_out.mean - y)[sides == 0].mean())
 

@@ -7,23 +7,14 @@ from contract import assert_close
 import fastgp
 from fastgp import GP, Fixed
 from fastgp import kernels as k
-from fastgp.data.dataset import prepare
-from fastgp.fitting import large
-from fastgp.fitting.search import Options
-from fastgp.runtime.progress import Progress
 from fastgp.solvers import Vecchia, choice
 
 
 @pytest.fixture(autouse=True)
 def early_switch(monkeypatch):
     """Small data takes the path of large data."""
-    for module, name, value in [
-        (choice, "EXACT_FIT", 3e8),
-        (choice, "EXACT_POSTERIOR", 3e8),
-        (large, "SAMPLE", 2000),
-        (large, "EXACT_SAMPLE", 400),
-    ]:
-        monkeypatch.setattr(module, name, value)
+    for name in "EXACT_FIT", "EXACT_POSTERIOR":
+        monkeypatch.setattr(choice, name, 3e8)
 
 
 def walk(rng, n, length):
@@ -92,12 +83,11 @@ def test_correlated_outputs_fill_each_other_in(rng):
 
 @pytest.mark.parametrize("has_two_scales", [True, False])
 def test_a_second_term_is_added_only_where_the_data_has_one(has_two_scales, rng):
-    X = np.arange(700.0)
-    Y = np.column_stack([walk(rng, 700, 4), walk(rng, 700, 4)]) @ [[1, -0.8], [0, 0.6]]
+    X = np.arange(2700.0)
+    Y = np.column_stack([walk(rng, len(X), 4), walk(rng, len(X), 4)]) @ [[1, -0.8], [0, 0.6]]
     Y += 3 * has_two_scales * np.sin(X / 25)[:, None] + 0.05 * rng.normal(size=Y.shape)
-    data, options = prepare(X, Y), Options(Progress(False))
-    fitted = large.with_second_term(large.fit_large(GP(k.Matern12()), data, options), data, options)
-    assert isinstance(fitted.prior.kernel, k.Sum) == has_two_scales
+    Y[rng.random(Y.shape) < 0.1] = np.nan
+    assert isinstance(fastgp.fit(X, Y).gp.kernel, k.Sum) == has_two_scales
 
 
 class Cauchy(k.Custom):

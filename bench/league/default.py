@@ -13,8 +13,11 @@ def _inputs(split: Split, X: Any) -> Any:
 
 def fit(split: Split, policy: dict[str, Any]) -> fastgp.Posterior:
     """The league's only call of `fastgp.fit`. `policy` holds the fields of the search policy to override."""
-    if policy:
-        raise SystemExit("--policy: this version of fastgp has no search policy to override")
+    for name, value in policy.items():
+        from fastgp.selection.policy import POLICY
+
+        getattr(POLICY, name)  # an unknown name is an error
+        object.__setattr__(POLICY, name, value)
     return fastgp.fit(_inputs(split, split.X), split.Y, **split.fit_options)
 
 

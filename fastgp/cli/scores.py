@@ -26,7 +26,7 @@ class Scores:
         truth = dict(zip(self._roles.outputs, posterior.data.Y.T, strict=True))
         for name, classes in classes_of(posterior).items():
             truth[name] = np.array([*classes, None], object)[np.nan_to_num(truth[name], nan=-1).astype(int)]
-        self.add(posterior, posterior.loo(), truth, posterior.data.per_value.get("censored"))
+        self.add(posterior, posterior.loo(corrected=True), truth, posterior.data.per_value.get("censored"))
 
     def add(self, posterior: Posterior, prediction: Any, truth: dict[str, Array], censored: Array | None) -> None:
         """`truth` has some or all of the outputs. A censored value has no error, so it counts only in the nlpd."""

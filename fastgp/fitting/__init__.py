@@ -1,1 +1,1 @@
-"""Learning parameters: coordinates, optimisers, restarts, and the choice of a default model."""
+"""The parameters of one given model: coordinates, an objective on some rows, and the optimisers."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -256,26 +257,28 @@ class Coordinates:
             total[where, where] = np.kron(_pressure(gradient[table].reshape(m, m), std[:, 0]), np.eye(std.shape[1]))
         return total
 
-    def pool(self, chosen: Indices, centre: float, width: float) -> None:
-        """Give these coordinates a prior of that width about a common value, which takes over their former width."""
-        common = 1 / self.precision[chosen].mean()
-        self.centre[chosen], self.precision[chosen], self.shared = centre, width**-2, np.zeros(self.size)
-        self.shared[chosen] = np.sqrt(common / (width**2 + len(chosen) * common)) / width
+    def pooled(self, chosen: Indices, centre: float, width: float) -> Coordinates:
+        """With a prior of that width about a common value for these, which takes over their former width."""
+        other, common = copy.copy(self), 1 / self.precision[chosen].mean()
+        other.centre, other.precision, other.shared = self.centre.copy(), self.precision.copy(), np.zeros(self.size)
+        other.centre[chosen], other.precision[chosen] = centre, width**-2
+        other.shared[chosen] = np.sqrt(common / (width**2 + len(chosen) * common)) / width
+        return other
 
-    def penalty(self, u: Array) -> tuple[float, Array, Array]:
-        """Minus the log prior, its gradient, and the diagonal part of its Hessian."""
+    def penalty(self, u: Array) -> tuple[float, float, Array, Array]:
+        """Minus the log of the default priors and of the user's; their sum's gradient, and its Hessian's diagonal."""
         gap = u - self.centre
         slope, bend = self.precision * gap, self.precision
         if self.shared is not None:
             slope -= self.shared * np.dot(self.shared, gap)
-        value = 0.5 * float(np.dot(gap, slope))
+        by_default, by_user = 0.5 * float(np.dot(gap, slope)), 0.0
         for where, prior in self.user_priors:
             below, here, above = (-prior.logpdf(self._values(u + k * DIFFERENCE_STEP)[where]) for k in (-1, 0, 1))
-            value += float(np.sum(here))
+            by_user += float(np.sum(here))
             slope[where] = np.nan_to_num((above - below) / (2 * DIFFERENCE_STEP), posinf=0, neginf=0)
             bend = bend.copy()
             bend[where] = np.nan_to_num((above - 2 * here + below) / DIFFERENCE_STEP**2, posinf=0).clip(0)
-        return value, slope, bend
+        return by_default, by_user, slope, bend
 
     def with_role(self, *roles: str) -> Indices:
         """The coordinates that are logarithms of parameters with one of the roles."""

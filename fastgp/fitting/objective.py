@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,25 +14,30 @@ from fastgp.linalg.arrays import Array, Indices, evenly_spaced
 from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Evaluation
 
+MOST_PARAMETERS = 1500  # past this the curvature costs more than the steps that it saves
 MOST_JACOBIAN = 1.2e7  # doubles of ∂θ/∂u at a time
-MEASURED = 1000  # length scales, so that the cost stays linear in the columns
+
+Evaluate = Callable[[Array, Any, float], Evaluation]  # as `Plan.evaluate`
+ALL = slice(None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Objective:
     coordinates: Coordinates
-    evaluate: Callable[[Array], Evaluation]
+    evaluate: Evaluate
+    free: Indices | slice  # the coordinates that move
     progress: Progress | None = None  # counts the evaluations
-    free: Indices | slice = field(default_factory=lambda: slice(None))  # the coordinates that move
     is_frugal: bool = False  # whether memory allows only one factorisation at a time
+    takes_slack: bool = False  # whether a rough evaluation is much cheaper than a fine one
     values: float = math.inf  # how many are observed, which bounds the rank of the curvature
 
-    def at(self, u: Array) -> Point | None:
+    def at(self, u: Array, carried: Any = None, slack: float = 0.0) -> Point | None:
         """None where the evaluation fails, which an optimiser takes as a step too far."""
         if self.progress:
             self.progress.step()
+        slack *= self.takes_slack
         try:
-            point = Point(self, u, self.evaluate(self.coordinates.theta(u)))
+            point = Point(self, u, self.evaluate(self.coordinates.theta(u), carried, slack), slack)
         except np.linalg.LinAlgError:
             return None
         return point if math.isfinite(point.value) else None
@@ -40,27 +46,21 @@ class Objective:
 class Point:
     """The objective at one u. Derivatives cost more than the value, so they wait until they are asked for."""
 
-    def __init__(self, objective: Objective, u: Array, evaluation: Evaluation) -> None:
-        self.objective, self.u, self.theta = objective, u, evaluation.theta
+    def __init__(self, objective: Objective, u: Array, evaluation: Evaluation, slack: float = 0.0) -> None:
+        self.objective, self.u, self.theta, self.slack = objective, u, evaluation.theta, slack
         self._evaluation: Evaluation | None = evaluation
-        penalty, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
-        self.log_likelihood = evaluation.log_likelihood
-        self.value = penalty - self.log_likelihood
+        self.carried, self.log_likelihood = evaluation.carried, evaluation.log_likelihood
+        by_default, by_user, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
+        self.score = self.log_likelihood - by_user
+        self.value = by_default - self.score
         self._in_theta: Array | None = None
         self._curvature: Array | None = None
-        self.information: Array | None = None  # the diagonal of the likelihood's own curvature, once that is known
+        self._information: Array | None = None
 
     @property
     def evaluation(self) -> Evaluation:
-        self._evaluation = self._evaluation or self.objective.evaluate(self.theta)
+        self._evaluation = self._evaluation or self.objective.evaluate(self.theta, self.carried, self.slack)
         return self._evaluation
-
-    @property
-    def score(self) -> float:
-        """The log likelihood plus the log prior, without the prior's pull on coordinates that are held."""
-        coordinates, held = self.objective.coordinates, np.ones(len(self.u), dtype=bool)
-        held[self.objective.free] = False
-        return 0.5 * float(np.dot(coordinates.precision[held], (self.u - coordinates.centre)[held] ** 2)) - self.value
 
     def release(self) -> None:
         """Free the factorisation. It is made again if it is needed after all."""
@@ -78,50 +78,64 @@ class Point:
         """In the free coordinates."""
         return (self._prior_slope - self.likelihood_slope())[self.objective.free]
 
+    @property
+    def affords_curvature(self) -> bool:
+        """Among more parameters than values it is mostly the prior's, and worth less."""
+        size = len(self._prior_bend[self.objective.free])
+        most = min(MOST_PARAMETERS, max(MOST_PARAMETERS / 2, 2.5 * self.objective.values))
+        is_small = size <= most and len(self.theta) * size <= MOST_JACOBIAN
+        return self._curvature is not None or is_small and self.evaluation.has_curvature
+
     def curvature(self) -> Array:
         if self._curvature is None:
             coordinates, free = self.objective.coordinates, self.objective.free
-            self._curvature = self.evaluation.curvature(coordinates.directions(self.u, self.theta, free))
-            self.information = self._curvature.diagonal().copy()
+            self._curvature = found = self.evaluation.curvature(coordinates.directions(self.u, self.theta, free))
             if coordinates.blocks or coordinates.loadings:
-                self._curvature += coordinates.bend(self.u, self._gradient_in_theta())[free][:, free]
-            np.einsum("ii->i", self._curvature)[:] += self._prior_bend[free]
+                found += coordinates.bend(self.u, self._gradient_in_theta())[free][:, free]
+            self._information = found.diagonal().copy()
+            found.flat[:: len(found) + 1] += self._prior_bend[free]
             if coordinates.shared is not None:
-                self._curvature -= np.outer(coordinates.shared[free], coordinates.shared[free])
+                found -= np.outer(coordinates.shared[free], coordinates.shared[free])
         return self._curvature
 
-    def length_information(self) -> Array | None:
-        """The length scales' part of `information`, if all coordinates are free. Among many, found on demand."""
-        lengths = self.objective.coordinates.with_role("length")
-        if self.information is None and len(lengths) >= MANY_COLUMNS and self.evaluation.has_curvature:
-            self.information = self._measured(lengths)
-        return None if self.information is None else self.information[lengths]
+    def inherit(self, near: Point) -> None:
+        """Take the information of a point so near that measuring it again would change nothing."""
+        self._information = near.information()
 
-    def _measured(self, lengths: Indices) -> Array:
-        """A sample stands for the longest length scales, and other parameters count as determined."""
-        shortest, longest = np.split(lengths[np.argsort(self.u[lengths], kind="stable")], [MEASURED])
-        sample, information = longest[evenly_spaced(len(longest), MEASURED // 2)], np.full(len(self.u), np.inf)
+    def information(self) -> Array:
+        """The diagonal of the likelihood's curvature in the free coordinates. Infinite where it is not known."""
+        if self._information is None and self.affords_curvature:
+            self.curvature()
+        if self._information is None:
+            self._information = self._measured_lengths()[self.objective.free]
+        return self._information
+
+    def _measured_lengths(self) -> Array:
+        """Among very many length scales a sample stands for the longest, so that the cost stays linear in them."""
+        coordinates, information = self.objective.coordinates, np.full(len(self.u), np.inf)
+        lengths = np.intersect1d(coordinates.with_role("length"), coordinates.positions[self.objective.free])
+        if len(lengths) < MANY_COLUMNS or not self.evaluation.has_curvature:
+            return information
+        shortest, longest = np.split(lengths[np.argsort(self.u[lengths], kind="stable")], [2 * MOST_PARAMETERS // 3])
+        sample = longest[evenly_spaced(len(longest), MOST_PARAMETERS // 3)]
         chosen = np.union1d(shortest, sample)
         for part in np.array_split(chosen, math.ceil(len(chosen) * len(self.theta) / MOST_JACOBIAN)):
-            directions = self.objective.coordinates.directions(self.u, self.theta, part)
-            information[part] = self.evaluation.curvature(directions).diagonal()
+            information[part] = self.evaluation.curvature(coordinates.directions(self.u, self.theta, part)).diagonal()
         if len(sample):
             information[np.setdiff1d(longest, sample)] = information[sample].mean()
         return information
 
+    def determined(self) -> Array:
+        """For each free coordinate, the share of its curvature that is the data's and not the prior's."""
+        bend = self._prior_bend[self.objective.free]
+        return 1 - bend / np.maximum(self.information() + bend, 1e-300)
+
     def freedom(self) -> float:
-        """The effective number of parameters: each counts by the share of its curvature that is not the prior's."""
-        if self.information is None:
-            return float(len(self.u))
-        free, shared = self.objective.free, self.objective.coordinates.shared
-        bend = self.information + self._prior_bend[free]
-        if self._curvature is not None and shared is None:
-            bend = self._curvature.diagonal()
-        return float(np.sum(1 - self._prior_bend[free] / np.maximum(bend, 1e-300))) + (shared is not None)
+        """The effective number of parameters."""
+        return float(self.determined().sum()) + (self.objective.coordinates.shared is not None)
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     point: Point
     converged: bool
     reason: str

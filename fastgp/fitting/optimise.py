@@ -8,35 +8,43 @@ from dataclasses import replace
 import numpy as np
 
 from fastgp.fitting import quasi_newton, trust_region
-from fastgp.fitting.objective import MOST_JACOBIAN, Objective, Outcome, Point
+from fastgp.fitting.objective import Objective, Outcome, Point
 from fastgp.linalg.arrays import Array
 from fastgp.solvers.protocol import Evaluator
 
-MOST_PARAMETERS = 1500  # past this, or a Jacobian in one piece, the curvature costs more than the steps that it saves
-CHEAP_PARAMETERS, PARAMETERS_PER_VALUE = 700, 2.5  # and past both of these, where it is mostly the prior's
 INNER_STEPS = 8
-MOST_EM_STEPS = 100
+MOST_ROUNDS = 100  # of new choices, or of expectation and maximisation
 EM_GAIN = 0.01  # nats per parameter: far less than the half that sampling noise in the data moves each by
 
 
 def _optimiser(point: Point) -> trust_region.Minimiser:
-    size = len(point.u[point.objective.free])
-    most = min(MOST_PARAMETERS, max(CHEAP_PARAMETERS, PARAMETERS_PER_VALUE * point.objective.values))
-    is_small = size <= most and len(point.theta) * size <= MOST_JACOBIAN
-    return trust_region.minimise if is_small and point.evaluation.has_curvature else quasi_newton.minimise
+    return trust_region.minimise if point.affords_curvature else quasi_newton.minimise
 
 
-def descend(start: Point, tolerance: float, rival: float = math.inf) -> Outcome:
-    """Stop when a step promises less than `tolerance` nats, or when there is no hope of getting below `rival`."""
-    if start.u[start.objective.free].size == 0:
-        return Outcome(start, True, "there was nothing to learn")
+def descend(start: Point, tolerance: float, rival: float = -math.inf) -> Outcome:
+    """Stop when a step promises less than `tolerance` nats, or when there is no hope that the score reaches `rival`.
+
+    Neighbours and inducing points hold still meanwhile, which keeps the likelihood smooth. They are chosen again for
+    where the descent ends, and it goes on for as long as that gains.
+    """
+    objective, enough = start.objective, max(1, 10 * tolerance)
+    if start.u[objective.free].size == 0:
+        return Outcome(start, True, "there was nothing to learn", 0.0)
     if surrogate := start.evaluation.surrogate():
-        return _expectation_maximisation(start.objective, start.u, surrogate, tolerance)
+        return _expectation_maximisation(objective, start.u, surrogate, tolerance)
 
     def polish(point: Point) -> Point:
         return _solve_inner(point, tolerance)
 
-    return _optimiser(start)(polish(start), tolerance, rival, polish)
+    for _ in range(MOST_ROUNDS):
+        outcome = _optimiser(start)(polish(start), tolerance, rival, polish)
+        end = outcome.point
+        if end.carried is None or (choices := end.evaluation.chosen_again(enough)) is None:
+            return outcome
+        if (renewed := objective.at(end.u, choices, tolerance)) is None or renewed.value > end.value - enough:
+            return outcome
+        start = renewed
+    return Outcome(start, False, "the approximation kept changing")
 
 
 def _solve_inner(point: Point, tolerance: float) -> Point:
@@ -44,10 +52,10 @@ def _solve_inner(point: Point, tolerance: float) -> Point:
     shortcut = point.evaluation.shortcut()
     if shortcut is None:
         return point
-    objective = point.objective
+    objective, quick = point.objective, shortcut.quick
     free = objective.coordinates.positions[objective.free]
     free = free[~np.isin(objective.coordinates.slots[free], shortcut.frozen)]
-    start = Objective(objective.coordinates, shortcut.quick, None, free).at(point.u) if len(free) else None
+    start = Objective(objective.coordinates, lambda theta, *_: quick(theta), free).at(point.u) if len(free) else None
     if start is None:
         return point
     end = _optimiser(start)(start, tolerance, most_steps=INNER_STEPS).point
@@ -57,13 +65,14 @@ def _solve_inner(point: Point, tolerance: float) -> Point:
 def _expectation_maximisation(objective: Objective, u: Array, surrogate: Evaluator, tolerance: float) -> Outcome:
     """Maximise the solver's surrogate again and again. The estimated likelihood is too rough for a line search."""
     enough = max(tolerance, EM_GAIN * len(u))
-    for _ in range(MOST_EM_STEPS):
-        bound = replace(objective, evaluate=surrogate)
+    bound = replace(objective, evaluate=lambda theta, *_: surrogate(theta), takes_slack=False)
+    for _ in range(MOST_ROUNDS):
         start = Point(bound, u, surrogate(objective.coordinates.theta(u)))
         end = descend(start, enough).point
-        u, gain, evaluation = end.u, start.value - end.value, objective.evaluate(end.theta)
+        u, gain, last = end.u, start.value - end.value, Point(objective, end.u, objective.evaluate(end.theta, None, 0))
         if gain < enough:
-            return Outcome(Point(objective, u, evaluation), True, f"an EM step gained under {enough:.2g} nats")
+            last.inherit(end)
+            return Outcome(last, True, f"an EM step gained under {enough:.2g} nats", gain)
         del start, end
-        surrogate = evaluation.surrogate() or surrogate
-    return Outcome(Point(objective, u, evaluation), False, f"it reached the limit of {MOST_EM_STEPS} EM steps")
+        surrogate = last.evaluation.surrogate() or surrogate
+    return Outcome(last, False, f"it reached the limit of {MOST_ROUNDS} EM steps")

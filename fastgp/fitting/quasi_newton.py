@@ -18,14 +18,14 @@ WINDOW = 10  # iterations over which progress is judged
 def minimise(
     point: Point,
     tolerance: float,
-    rival: float = math.inf,
+    rival: float = -math.inf,
     polish: Callable[[Point], Point] | None = None,
     most_steps: int = 200,
 ) -> Outcome:
     """As `trust_region.minimise`, but a step is a window of iterations, judged by its gain per iteration."""
     coordinates = point.objective.coordinates
     if (ceiling := coordinates.early_ceiling(point.u)) is not None:
-        point = _below(ceiling, point, LOOSEST, math.inf, polish, most_steps).point
+        point = _below(ceiling, point, LOOSEST, -math.inf, polish, most_steps).point
     return _below(coordinates.upper, point, tolerance, rival, polish, most_steps)
 
 
@@ -43,7 +43,7 @@ def _below(
         u[free] = moved
         if objective.is_frugal:
             best.release()
-        trial = best if np.array_equal(u, best.u) else objective.at(u)
+        trial = best if np.array_equal(u, best.u) else objective.at(u, best.carried)
         trial = polish(trial) if polish and trial else trial
         if trial is None or not np.isfinite(gradient := trial.gradient()).all():
             return history[-1] + abs(history[-1]) + 1e3, np.zeros(len(moved))  # the line search backs off
@@ -54,7 +54,7 @@ def _below(
 
     def has_settled() -> bool:
         gain = history[-WINDOW - 1] - history[-1] if len(history) > WINDOW else math.inf
-        return gain < WINDOW * tolerance or history[-1] - WINDOW * gain > rival
+        return gain < WINDOW * tolerance or best.score + WINDOW * gain < rival
 
     def watch(intermediate_result: object) -> None:
         history.append(best.value)

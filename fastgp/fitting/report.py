@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,14 +14,17 @@ class Report:
     evaluations: int  # of the likelihood, over every start and every model tried
     at_bounds: tuple[str, ...] = ()  # paths of parameters
     choices: tuple[str, ...] = ()  # what the fit decided for itself
+    optimism: float = 1.0  # errors on new rows over those of left-out values, which the parameters have seen
 
     @staticmethod
     def of_parts(
         reports: Iterable[Report], evaluations: int, at_bounds: tuple[str, ...] = (), choices: tuple[str, ...] = ()
     ) -> Report:
         """For a model made of several fits, which has converged only if each has."""
+        reports = list(reports)
+        optimism = math.prod(report.optimism for report in reports) ** (1 / len(reports))
         worst = min(reports, key=lambda report: report.converged)
-        return Report(worst.converged, worst.reason, evaluations, at_bounds, choices)
+        return Report(worst.converged, worst.reason, evaluations, at_bounds, choices, optimism)
 
     def __str__(self) -> str:
         ending = "converged" if self.converged else "did not converge"

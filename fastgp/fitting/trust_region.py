@@ -17,6 +17,7 @@ LONGEST_MOVE = 3.0  # of any one coordinate in one step
 SECANT_GAIN = 10.0  # nats; after a step that gains less, the optimum is near enough for secants to be trusted
 SECANTS = 4
 LIFTING_GAIN = 1.0  # nats; when steps promise less, the early ceiling is lifted
+LEFT_OVER = 0.1  # of a step's gain: about what is left after it, near an optimum
 OPTIMISM = 3.0  # how many times the promised gain a descent might still make
 
 Minimiser = Callable[..., Outcome]
@@ -40,11 +41,11 @@ def with_secants(curvature: Array, secants: deque[tuple[Array, Array]]) -> Array
 def minimise(
     point: Point,
     tolerance: float,
-    rival: float = math.inf,
+    rival: float = -math.inf,
     polish: Callable[[Point], Point] | None = None,
     most_steps: int = 300,
 ) -> Outcome:
-    """Stop when a step promises less than `tolerance` nats, or far too little to get below `rival`.
+    """Stop when a step promises less than `tolerance` nats, or far too little for the score to reach `rival`.
 
     `polish` may improve each trial point before it is judged.
     """
@@ -53,6 +54,7 @@ def minimise(
     gradient, curvature = point.gradient(), point.curvature()
     radius = min(math.sqrt(len(gradient)), FIRST_RADIUS)
     secants: deque[tuple[Array, Array]] = deque(maxlen=SECANTS)
+    last_gain = math.inf
     ceiling = objective.coordinates.early_ceiling(point.u)
     upper = upper if ceiling is None else ceiling
     for _ in range(most_steps):
@@ -67,31 +69,42 @@ def minimise(
         if upper is ceiling and (abs(promised) < max(LIFTING_GAIN, tolerance) or radius < SMALLEST_RADIUS**0.5):
             upper, radius = objective.coordinates.upper, max(radius, FIRST_RADIUS)
             continue
-        if 0 <= promised < tolerance * (1 if inside else min(1, radius)):
+        is_over = 0 <= promised < tolerance * (1 if inside else min(1, radius))
+        if is_over and point.slack <= tolerance:
             return Outcome(point, True, "no step promised a gain above the tolerance", promised if inside else math.inf)
-        if upper is not ceiling and promised > 0 and point.value - OPTIMISM * promised * (1 if inside else 2) > rival:
+        # Gains that do not shrink, as when the noise falls e-fold by e-fold, may go on for any number of steps.
+        hope = promised * max(OPTIMISM * (2 - inside), 1 / max(1 - promised / last_gain, 1e-9))
+        if upper is not ceiling and promised > 0 and point.score + hope < rival:
             return Outcome(point, False, "another model was clearly better", promised)
         if objective.is_frugal:
             point.release()
         u = point.u.copy()
         u[free] += step
-        trial = objective.at(objective.coordinates.clipped(u)) if promised > 0 else None
+        slack = max(tolerance, LEFT_OVER * promised)
+        trial = objective.at(objective.coordinates.clipped(u), point.carried, slack) if promised > 0 else None
         trial = polish(trial) if polish and trial else trial
         gained = point.value - trial.value if trial else -math.inf
         length = math.sqrt(np.dot(step, step))
-        if not gained > 0.25 * abs(promised):
+        # Rough derivatives may mislead by their slack, so a finer point replaces them unless it is worse than that.
+        is_finer = promised < point.slack > slack and gained > -point.slack
+        left, is_as_modelled = LEFT_OVER * promised + point.slack / 2, inside and abs(gained - promised) < promised / 2
+        if trial and is_as_modelled and upper is not ceiling and left < min(tolerance, max(point.slack, 0.01)):
+            trial.inherit(point)  # its own derivatives are not worth their cost
+            return Outcome(trial, True, "the last step left less than the tolerance to gain", left)
+        if not (gained > 0.25 * abs(promised) or is_finer):
             radius = min(radius, length) * (0.5 if gained > 0 else 0.3)
         elif gained > 0.6 * promised:
             radius = max(radius, 2 * length)
-        if trial and gained > 0:
+        if trial and (gained > 0 or is_finer):
             point.release()
             step, previous, point = (trial.u - point.u)[free], gradient, trial
-            gradient = point.gradient()
+            gradient, last_gain = point.gradient(), max(gained, 1e-9)
             secants.append((step, gradient - previous))
-            if gained > SECANT_GAIN:
+            if gained > SECANT_GAIN or is_finer:
                 secants.clear()
             curvature = with_secants(point.curvature(), secants)
         elif radius < SMALLEST_RADIUS or abs(promised) < tolerance:
-            return Outcome(point, abs(promised) < tolerance, "no smaller step improved the likelihood")
+            is_rounding = -math.inf < gained < -OPTIMISM * abs(promised)  # no smooth function falls so far so soon
+            return Outcome(point, abs(promised) < tolerance or is_rounding, "no smaller step improved the likelihood")
         del trial  # so that at most two factorisations are alive
     return Outcome(point, False, f"it reached the limit of {most_steps} steps")

@@ -85,14 +85,17 @@ class Approximation(Differentiable):
         """The part of `output_covariance` that no site can reach."""
         return 0.0
 
-    def cavities(self, by: str) -> tuple[Array, Array]:
+    def cavities(self, by: str, optimism: float = 1.0) -> tuple[Array, Array]:
         """The latent mean (n, m) and covariance (n, m, m) of each training row, without its sites or a cell's own."""
         X, (W, slopes), identity = self.plan.data.X, self.sites(), np.eye(self.model.m)
         rest = self.unexplained(X)
         kept = identity if by == "cell" else 1.0
         reached = (self.predictor.output_covariance(X) - rest) * kept
         covariance: Array = np.linalg.solve(identity - reached @ W, reached)
-        return self.predictor.mean(X) - np.einsum("bij,bj->bi", covariance, slopes), covariance + rest * kept
+        shifts = np.einsum("bij,bj->bi", covariance, slopes)
+        if optimism != 1:  # a site's error is its slope times its variance, here a typical one, plus the cavity's
+            shifts += (optimism**2 - 1) * (shifts + slopes / np.einsum("bjj->j", W).clip(1e-300) * len(W))
+        return self.predictor.mean(X) - shifts, covariance + rest * kept
 
     def left_out_log_density(self) -> float:
         """Of the training values, each predicted without its own site."""

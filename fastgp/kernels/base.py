@@ -145,11 +145,14 @@ class Sum(Combination):
         """Terms over the same outputs start at ever shorter length scales: equal ones would never part."""
         guesses: Guesses = {}
         covered = [getattr(kernel, "outputs", None) for kernel in self.kernels]
+        given = [value for path, value in self.parameters.items() if path.endswith(".period") and value is not None]
         for position, kernel in enumerate(self.kernels):
             rank, rivals = covered[:position].count(covered[position]), covered.count(covered[position])
             size = "ratio" if scales.size == "held" and position else scales.size
             own = scales.but(share=scales.share / rivals, stretch=scales.stretch * 0.25**rank, size=size, rank=rank)
-            guesses |= nested(str(position), kernel.guess(own))
+            taken = [*given, *(guess.start for guess in guesses.values() if guess.role == "period")]
+            cycles = (*scales.cycles, *(float(period) for periods in taken for period in np.ravel(periods)))
+            guesses |= nested(str(position), kernel.guess(own.but(cycles=cycles)))
         return guesses
 
     def __repr__(self) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from fastgp.data.dataset import Data
 from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.linalg.memory import require_memory
+from fastgp.lowering.periodogram import next_period
 
 SIGNAL_SHARE, NOISE_SHARE = 1.0, 0.1  # of an output's variance, at the start
 OWN_SHARE, MANY_OUTPUTS_SHARE = 0.1, 25.0  # the same, for what no other output shares; the latter is over m²
@@ -43,7 +44,7 @@ class Guess:
     limits: tuple[Any, Any] = (-np.inf, np.inf)
     origin: Any = 0.0
     held: Any = False  # where the data cannot determine the value, which then stays at its start
-    role: str = ""  # "length", "signal", "noise", "period" or "ratio", for starts to aim at
+    role: str = ""  # "length", "signal", "loading", "noise", "period" or "ratio", for starts to aim at
     awake: float | None = None  # for a parameter that starts dormant, the u to try once the others have settled
 
     def kept(self) -> Guess:
@@ -82,7 +83,7 @@ class Spread:
         X -= X.mean(axis=0)
         std = np.sqrt(np.einsum("nc,nc->c", X, X) / len(X))
         for column in np.flatnonzero(np.maximum(X.max(axis=0), -X.min(axis=0)) > WILD * std):
-            tame = np.clip(X[:, column], *np.quantile(X[:, column], [0.05, 0.95])).std()
+            tame = np.clip(X[:, column], *np.quantile(X[:, column], [0.05, 0.95], method="nearest")).std()
             std[column] = min(std[column], 3 * tame) if tame > 1e-9 * std[column] else std[column]
         return std
 
@@ -122,6 +123,7 @@ class Scales:
     share: float = SIGNAL_SHARE
     stretch: float = 1.0  # of starting length scales, so that the terms of a sum start apart
     rank: int = 0  # among the terms of a sum
+    cycles: tuple[float, ...] = ()  # the periods that other terms have taken
     # Who sets the overall size: this component, in Y's units or as a pure ratio, or another one.
     size: Literal["output", "ratio", "held"] = "output"
     has_noise: bool = True  # of the Gaussian kind, which a kernel of short length scales can imitate
@@ -184,11 +186,13 @@ class Scales:
         return Guess(start, unit, "real", width=1.0, held=held)
 
     def periods(self, columns: Sequence[int], start: Any) -> Guess:
-        """The likelihood has a narrow peak at the period, so an unset one starts from the periodogram's."""
+        """The likelihood has a narrow peak at the period, so an unset one starts from the strongest cycle left."""
         if start is None:
             data = self.spread.data
             seen = data.observed[self.outputs[0]]
-            found = np.array([_strongest_period(data.X[seen, c], data.Y[seen, self.outputs[0]]) for c in columns])
+            found = np.array(
+                [next_period(data.X[seen, c], data.Y[seen, self.outputs[0]], self.cycles) for c in columns]
+            )
             start = found[0] if len(columns) == 1 else found
         return Guess(start, start, width=2.0, limits=(-9, 9), role="period")
 
@@ -226,7 +230,8 @@ class Scales:
         std = np.sqrt(self.y_variance)[:, None]
         values, vectors = np.linalg.eigh(self._correlation())
         chosen = -1 - (self.rank * count + np.arange(count)) % self.m
-        return Guess(std * _upright(vectors[:, chosen] * np.sqrt(values[chosen])), std, "real", width=10.0)
+        start = std * _upright(vectors[:, chosen] * np.sqrt(values[chosen]))
+        return Guess(start, std, "real", width=10.0, role="loading")
 
     def positions(self, dimensions: int) -> Array:
         """Places for the outputs, near together where their levels and their correlations are alike."""
@@ -265,19 +270,3 @@ def _leads(x: Array, Y: Array) -> Array:
         np.abs(np.correlate(first, curve - curve.mean(), "full")[len(grid) - 1 + lags]).argmax() for curve in curves
     ]
     return lags[peaks] * (grid[1] - grid[0])
-
-
-def _strongest_period(x: Array, y: Array) -> float:
-    """The peak of the periodogram of y, binned evenly along x, after a quadratic trend is removed."""
-    extent = np.ptp(x)
-    if extent == 0 or len(x) < 6:
-        return float(extent) or 1.0
-    position = (x - x.min()) / extent
-    trend = np.vander(position, 3)
-    residuals = y - trend @ np.linalg.lstsq(trend, y, rcond=None)[0]
-    distinct, padding = len(np.unique(x)), 16
-    bins = 4 * distinct
-    binned = np.bincount(np.rint(position * bins).astype(np.intp), residuals)
-    power = np.abs(np.fft.rfft(binned, padding * bins))
-    lowest = 3 * padding // 2  # one and a half cycles
-    return float(extent * padding / (lowest + power[lowest : padding * max(2, distinct // 2) + 1].argmax()))

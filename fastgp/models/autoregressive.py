@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike
 from fastgp.data.dataset import Data
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.binding import bind
-from fastgp.fitting.default import fit_kernel
+from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.report import Report
-from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
 from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel, resolve_positions
@@ -26,6 +25,7 @@ from fastgp.models.chain import Chain, with_columns
 from fastgp.parameters import Component, Self, describe
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned
+from fastgp.selection.route import finish, new_search
 from fastgp.solvers.protocol import Differentiable, Factorisation, Solver
 from fastgp.warps import Warp, as_warp
 
@@ -161,7 +161,7 @@ class Autoregressive(Fittable):
 
         def fit_stage(position: int, part: Data) -> Factorisation:
             stage = self.stages[position] if self.stages else self._stage(position, data)
-            fit = fit_kernel(stage, part, options, smoothness=not self.stages and self.kernel is None)
+            fit = finish(new_search(stage, part, replace(options, is_default=not self.stages and self.kernel is None)))
             fits.append(replace(fit, factorisation=None))
             return fit.factorisation or fit.prior.factorise(part)
 

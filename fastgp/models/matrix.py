@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastgp.data.dataset import Data
 from fastgp.fittable import Evidence, Fittable
+from fastgp.fitting.objective import Evaluate
+from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.report import Report
-from fastgp.fitting.search import Fitted, Options, Search
 from fastgp.gp import GP
 from fastgp.kernels import ICM, Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel
 from fastgp.linalg import Cholesky, Symmetric, multiply
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET, require_memory
+from fastgp.lowering.model import Model
 from fastgp.lowering.scales import Scales
 from fastgp.parameters import Fixed, parameter
 from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.student import StudentRegression
+from fastgp.selection.route import new_search
+from fastgp.selection.schedule import Stage
 from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.protocol import LOG_2PI, Evaluation, Factorisation
 
@@ -92,21 +94,6 @@ class MatrixEvidence(Evaluation):
         tangents = by_slot @ directions[model.program.slots] + vectors[:, :, None] * directions[model.noise[0, 0]]
         whitened = self.factor.whiten(tangents.reshape(len(vectors), -1)).reshape(vectors.size, -1)
         return 0.5 * multiply(whitened.T, whitened)
-
-
-class _MatrixSearch(Search[Any]):
-    """A search over one standardised output's kernel and noise, judged on all outputs."""
-
-    evidence: Callable[..., Evaluation]
-
-    def evaluator(self) -> Callable[[Array], Evaluation]:
-        return partial(self.evidence, DensePlan(self.model, self.data))
-
-
-def _evidence_at(
-    Y: Array, B: Array | None, df: float | None, mean: Any, shared: bool, plan: Any, theta: Array
-) -> Evaluation:
-    return MatrixEvidence(plan, Y, B, df, mean, shared, theta)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -210,11 +197,16 @@ class MatrixGP(Fittable):
             B = search_df = None
         else:
             raise ValueError(f"priors is False, but {n} rows cannot determine the covariance of {m} outputs")
-        search = _MatrixSearch(*self._rows_only(data), options)
+        # The search is over one standardised output's kernel and noise, and is judged on all outputs.
+        search = new_search(*self._rows_only(data), options)
         mean, shared = self.mean if self.is_fixed("mean") else None, isinstance(self.mean, float)
-        search.evidence = partial(_evidence_at, data.Y, B, search_df, mean, shared)
-        outcome = search.best(search.tolerance)
-        fitted, found = search.fitted(outcome), outcome.point.evaluation
+        rows = search.problem.data
+
+        def likelihood(model: Model) -> Evaluate:
+            plan = DensePlan(model, rows)
+            return lambda theta, *_: MatrixEvidence(plan, data.Y, B, search_df, mean, shared, theta)
+
+        fitted, found = search.run([Stage(rows, likelihood)]).finished(), search.leader.point.evaluation
         assert isinstance(found, MatrixEvidence)
         if B is None:
             B = found.B * (1 if df is None else df + m - 1)

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.fittable import Evidence, Fittable
+from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.report import Report
-from fastgp.fitting.search import Fitted, Options
 from fastgp.gp import GP
 from fastgp.kernels import ICM, Independent, Sum
 from fastgp.linalg import multiply
@@ -129,7 +129,7 @@ class OrthogonalMixing(Fittable):
         model = self._started(data)
         R = model._standardised(data)
         for turn in range(MOST_TURNS):
-            model, fits = model._with_latents_fitted(data, R, options if turn == 0 else replace(options, restarts=0))
+            model, fits = model._with_latents_fitted(data, R, options if turn == 0 else options.continued())
             if self.is_fixed("mixing") or turn == MOST_TURNS - 1:
                 break
             mixing, gain = model._better_mixing(data, R)

@@ -154,10 +154,13 @@ class Posterior(Generic[AnyModel]):
         """The training Y with its missing cells predicted from all observed ones, which keep a std of zero."""
         return self._with_headings(self.conditioned.impute())
 
-    def loo(self, by: RowOrCell = "row") -> Prediction:
-        """Each training value predicted with its whole row, or only its cell, left out. NaN where Y is."""
+    def loo(self, by: RowOrCell = "row", corrected: bool = False) -> Prediction:
+        """Each training value predicted with its whole row, or only its cell, left out. NaN where Y is.
+
+        The parameters have still seen it. If `corrected`, errors grow by `report.optimism` to allow for that.
+        """
         _check_by(by)
-        return self._with_headings(self.conditioned.loo(by))
+        return self._with_headings(self.conditioned.loo(by, self.report.optimism if corrected and self.report else 1.0))
 
     def log_predictive_density(
         self,

@@ -107,10 +107,10 @@ class ThroughLikelihood(Latent):
     def impute(self) -> Prediction:
         return self._imputed(0)
 
-    def loo(self, by: RowOrCell) -> Prediction:
+    def loo(self, by: RowOrCell, optimism: float) -> Prediction:
         """Each training value predicted without the sites of its row, or of its cell."""
         found: Any = self.factorisation
-        mean, covariance = found.cavities("row" if self.likelihood.is_joint else by)
+        mean, covariance = found.cavities("row" if self.likelihood.is_joint else by, optimism)
         blank = np.where(self.likelihood.latent_data(self.data).observed.T, 0.0, np.nan)
         if self.likelihood.is_joint:
             return ClassPrediction.of(self.likelihood, mean + blank, covariance.__getitem__)

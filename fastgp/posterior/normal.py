@@ -56,10 +56,11 @@ class Regression(Latent):
     def imputed_moments(self) -> Moments:
         return _imputed(self.factorisation, self.data, 0)
 
-    def left_out_moments(self, by: RowOrCell) -> Moments:
+    def left_out_moments(self, by: RowOrCell, optimism: float = 1.0) -> Moments:
         """Every leave-one-out prediction of a regression starts from these, warped and Student-t ones too."""
         found = leave_one_out(self.factorisation, by)
-        return found._replace(mean=found.mean + self.data.per_value.get("offset", 0.0))
+        mean = found.mean + (optimism - 1) * (found.mean - self.factorisation.data.Y)
+        return found._replace(mean=mean + self.data.per_value.get("offset", 0.0))
 
     def relevance(self) -> Array:
         return shuffling_effects(self.factorisation.predictor.rough_mean, self.data.less_offset())
@@ -72,8 +73,8 @@ class NormalRegression(Regression):
     def impute(self) -> Prediction:
         return NormalPrediction.of(self.imputed_moments(), self.data)
 
-    def loo(self, by: RowOrCell) -> Prediction:
-        return NormalPrediction.of(self.left_out_moments(by), self.data)
+    def loo(self, by: RowOrCell, optimism: float) -> Prediction:
+        return NormalPrediction.of(self.left_out_moments(by, optimism), self.data)
 
     def extended(self, data: Data) -> NormalRegression:
         factorisation = self._grown(self.factorisation, data)

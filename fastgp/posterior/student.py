@@ -39,11 +39,11 @@ class StudentRegression(Regression):
     def impute(self) -> Prediction:
         return StudentPrediction.of(self.imputed_moments(), self.data, self.df)
 
-    def loo(self, by: RowOrCell) -> Prediction:
+    def loo(self, by: RowOrCell, optimism: float) -> Prediction:
         """A left-out row also leaves the estimate of the outputs' covariance."""
         if by != "row":
             raise ValueError(f"by is {by!r}, but a Student-t MatrixGP can leave out only whole rows; use 'row'")
-        normal = self.left_out_moments(by)
+        normal = self.left_out_moments(by, optimism)
         errors = self.data.Y - normal.mean
         covariance = ((self.df - 2) * normal.output_covariance() - errors[:, :, None] * errors[:, None]) / (self.df - 3)
         variance = np.einsum("bjj->bj", covariance).copy()

@@ -59,8 +59,8 @@ class Warped(Conditioned):
     def impute(self) -> Prediction:
         return WarpedPrediction.of(self.unwarped.impute(), self.warp, self.data.Y)
 
-    def loo(self, by: RowOrCell) -> Prediction:
-        return WarpedPrediction.of(self.unwarped.loo(by), self.warp)
+    def loo(self, by: RowOrCell, optimism: float) -> Prediction:
+        return WarpedPrediction.of(self.unwarped.loo(by, optimism), self.warp)
 
     def latent_mean(self, X: Array) -> Array:
         z = self.unwarped.predict(Query(X))

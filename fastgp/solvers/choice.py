@@ -96,14 +96,18 @@ def structured(model: Model, data: Data, budget: float, most_flops: float) -> Pl
     return iterative if iterative and iterative.flops <= EXACT_POSTERIOR and iterative.memory <= budget else None
 
 
-def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float) -> Plan | None:
-    """The plan for the optimiser to evaluate again and again, or None if only an approximation is practical."""
+def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float, is_brief: bool = False) -> Plan | None:
+    """The plan for the optimiser to evaluate again and again, or None if only an approximation is practical.
+
+    A fit that `is_brief` takes only a few steps on it, and so can afford whatever a posterior can.
+    """
     if isinstance(resolved(solver), Vecchia | Inducing):
         return None
     if "weights" in data.per_value:
-        inner = for_fitting(model, as_copies(data), solver, budget)
+        inner = for_fitting(model, as_copies(data), solver, budget, is_brief)
         return inner and WeightedPlan(inner, data)
-    plan = structured(model, data, budget, EXACT_FIT) if solver == "auto" else choose(model, data, solver, budget)
+    most = EXACT_POSTERIOR if is_brief else EXACT_FIT
+    plan = structured(model, data, budget, most) if solver == "auto" else choose(model, data, solver, budget)
     if solver in ("auto", "exact") and type(plan) is KroneckerPlan and data.m >= MANY_OUTPUTS:
         # Eigenvectors cost more, but B and the noise are then optimised without factorising again.
         for eigen in _suitable([Kronecker("eigen").plan], model, data, budget):

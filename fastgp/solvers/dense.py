@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,8 @@ from fastgp.lowering.model import Model
 from fastgp.solvers.exact import Exact
 from fastgp.solvers.protocol import Evaluation, Plan, Solver
 from fastgp.solvers.tangents import observed_tangents
+
+FEWEST_PROBES = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +69,7 @@ class DensePlan(Plan):
     def __init__(self, model: Model, data: Data) -> None:
         super().__init__(model, data)
         self.flops, self.memory = data.count**3 + 300.0 * data.count**2, 8.0 * data.count * (data.count + 500)
+        self.estimates_gradient = data.count > 24 * max(FEWEST_PROBES, model.layout.size / 3)
 
     @cached_property
     def cells(self) -> Cells:
@@ -93,12 +97,16 @@ class DensePlan(Plan):
     def evaluate(self, theta: Array, start: Any = None, slack: float = 0.0) -> Evaluation:
         found = self.factor(theta)
         found.expects_curvature = True
+        # The estimate's covariance is at most the information over the probes, which costs p/2 nats over the probes.
+        probes = max(FEWEST_PROBES, math.ceil(len(theta) / (2 * slack))) if slack else self.data.count
+        found.probes = probes if 4 * probes < self.data.count else 0
         return found
 
 
 class DenseFactorisation(Exact):
     plan: DensePlan
     expects_curvature = False  # if so, the gradient's pass over the kernel also finds each ∂K/∂slot · α
+    probes = 0  # if any, the gradient's trace is estimated from so many, for 2n² flops each in place of 2n³/3
     _tangents: Array | None = None
 
     def __init__(self, plan: DensePlan, theta: Array) -> None:
@@ -132,6 +140,12 @@ class DenseFactorisation(Exact):
 
     def covariance_gradient(self) -> Array:
         matrix = self.cholesky.matrix
+        if self.probes:
+            signs = np.random.default_rng(0).integers(0, 2, (self.data.count, self.probes), dtype=np.int8)
+            draws = self.cholesky.unwhiten((2 * signs - 1) / math.sqrt(self.probes), overwrite=True)
+            left, right = (np.column_stack([draws, sign * self.weights]) for sign in (1, -1))
+            matrix.add_product(left, right.T, -0.5, accumulate=False)
+            return self.plan.pullback(self.theta, matrix)
         gradient, self._tangents = self.plan.regression.differentiate(
             self.theta, matrix.lower, matrix.upper, self.weights, self.expects_curvature
         )

@@ -6,10 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.data.dataset import Data
 from fastgp.linalg import Symmetric
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import require_memory
+from fastgp.lowering.model import Model
+from fastgp.solvers.dense import DensePlan
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
+
+
+def loo_plan(model: Model, data: Data, budget: float) -> DensePlan:
+    plan = DensePlan(model, data)
+    require_memory(4 * plan.memory, f"objective='loo' on {data.count:,} values", budget, "use 'evidence'")
+    return plan
 
 
 class LeaveOneOut(Evaluation):
@@ -17,8 +26,7 @@ class LeaveOneOut(Evaluation):
 
     has_curvature = False
 
-    def __init__(self, plan: Any, budget: float, theta: Array) -> None:
-        require_memory(4 * plan.memory, f"objective='loo' on {plan.data.count:,} values", budget, "use 'evidence'")
+    def __init__(self, plan: Any, theta: Array) -> None:
         self.plan, self.theta, self.dense = plan, theta, plan.factor(theta)
         self.precision = self.dense.precision()
         blocks, alpha = self.dense.row_blocks(self.precision.upper), self.dense.alpha.T

@@ -70,6 +70,8 @@ class Method:
 class Plan(Method, ABC):
     """What a solver works out from a model and data, whatever the parameters. It remembers no evaluation."""
 
+    estimates_gradient = False  # whether `evaluate` is much cheaper with some slack
+
     @property
     def inner(self) -> Plan:
         """The plan that does the work, if this one only regroups the rows."""

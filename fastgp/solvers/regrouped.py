@@ -19,7 +19,7 @@ class RegroupedPlan(Plan):
     def __init__(self, inner: Plan, data: Data, position: Indices) -> None:
         super().__init__(inner.model, data)
         self._inner, self.position = inner, position
-        self.name, self.exact = inner.name, inner.exact
+        self.name, self.exact, self.estimates_gradient = inner.name, inner.exact, inner.estimates_gradient
         self.flops, self.memory = inner.flops + 1e3 * data.Y.size + 2e7, inner.memory + 32.0 * data.Y.size
 
     @property

@@ -51,11 +51,11 @@ class Inducing(Solver):
 class InducingPlan(Plan):
     name, exact, covariance_cost = "inducing", False, "low"
 
-    def __init__(self, model: Model, data: Data, settings: Inducing) -> None:
+    def __init__(self, model: Model, data: Data, settings: Inducing, usual: int = USUAL_POINTS) -> None:
         super().__init__(model, data)
         self.given = as_points("points", settings.points, data.d) if np.ndim(settings.points) else None
         self.enough = ENOUGH if settings.points is None else 0.0
-        wanted = min(settings.points or USUAL_POINTS, data.count) if self.given is None else len(self.given) * model.m
+        wanted = min(settings.points or usual, data.count) if self.given is None else len(self.given) * model.m
         self.most = int(wanted)
         self.candidates = min(data.count, max(LEAST_CANDIDATES, CANDIDATES_PER_POINT * self.most))
         self.flops, self.memory = 5.0 * data.count * self.most**2, 8.0 * self.most * (self.candidates + 8 * self.most)

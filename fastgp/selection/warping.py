@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastgp.data.dataset import Data
-from fastgp.fitting.search import TOLERANCE, Fitted, Options
+from fastgp.fitting.options import Fitted, Options
+from fastgp.fitting.problem import TOLERANCE
 from fastgp.linalg.arrays import Array
 from fastgp.lowering.model import NotJointlyNormal
 from fastgp.parameters import Parameter
@@ -54,7 +55,7 @@ def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
             break
         if promised < (options.tolerance or TOLERANCE):
             break
-        again = best.prior.learn(moved.applied(data), replace(options, restarts=0))
+        again = best.prior.learn(moved.applied(data), options.continued())
         if again.score + moved.log_jacobian(data) <= best.score + warp.log_jacobian(data):
             break
         best, warp = again, moved

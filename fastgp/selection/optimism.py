@@ -10,12 +10,16 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from fastgp.fitting.options import Fitted
 from fastgp.fitting.prior import AnyPrior
-from fastgp.fitting.search import Fitted
 from fastgp.kernels import ICM, Independent, Product, Sum
+from fastgp.selection.candidate import Candidate
+from fastgp.selection.policy import POLICY
 
-NEGLIGIBLE, MOST = 0.05, 0.9  # of f/n. The factor rises from 1 at the first, so that most fits stay at their optimum
-LEAST_FACTOR = 1.02  # a smaller one is not worth another factorisation
+
+def optimism(candidate: Candidate, count: int) -> float:
+    """The ratio of errors on new rows to those of left-out values. Its square is about e for each nat a value."""
+    return math.exp(min(1.0, candidate.complexity / count) / 2)
 
 
 def _scaled(kernel: Any, factor: float) -> Any:
@@ -31,9 +35,9 @@ def _scaled(kernel: Any, factor: float) -> Any:
 
 
 def widened(fitted: Fitted[AnyPrior], count: int) -> Fitted[AnyPrior]:
-    """For a default kernel and noise, both learned from `count` values."""
-    factor, prior = (1 - NEGLIGIBLE) / (1 - min(fitted.freedom / count, MOST)), fitted.prior
-    if factor < LEAST_FACTOR:
+    """For a default kernel and noise, both learned from `count` values. Most fits stay at their optimum."""
+    share, prior = min(fitted.freedom / count, 1 - 2 * POLICY.negligible), fitted.prior
+    if (factor := (1 - POLICY.negligible) / (1 - share)) < POLICY.worse:
         return fitted
     prior = prior.replace(kernel=_scaled(prior.kernel, factor), noise=factor * prior.noise)
-    return replace(fitted, prior=prior, factorisation=None, widening=factor)
+    return replace(fitted, prior=prior, factorisation=None).noting(f"variances × {factor:.2f}, for so few values")

@@ -1,0 +1,52 @@
+"""What a fit is asked for, and what it returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from fastgp.fitting.report import Report
+from fastgp.runtime.progress import Progress
+from fastgp.solvers.protocol import Factorisation
+
+Learned = TypeVar("Learned", covariant=True)
+
+
+@dataclass(frozen=True)
+class Options:
+    progress: Progress
+    seed: Any = 0
+    restarts: int = 0
+    starts: str = "data"
+    objective: str = "evidence"
+    priors: bool = True
+    tolerance: float | None = None
+    is_default: bool = False  # whether the kernel is the search's to choose
+    may_widen: bool = True  # see selection/optimism.py
+    is_continued: bool = False  # a later turn of one fit, whose search is over
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("starts", ["data", "vague"]), ("objective", ["evidence", "loo"])):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} is {getattr(self, name)!r}; expected one of {allowed}")
+        if not isinstance(self.restarts, int | np.integer) or self.restarts < 0:
+            raise ValueError(f"restarts is {self.restarts!r}; expected a whole number from 0 up")
+        if self.tolerance is not None and not self.tolerance > 0:
+            raise ValueError(f"tolerance is {self.tolerance!r}; expected a positive number of nats")
+
+    def continued(self) -> Options:
+        return replace(self, restarts=0, is_continued=True)
+
+
+@dataclass(frozen=True)
+class Fitted(Generic[Learned]):
+    prior: Learned
+    report: Report
+    score: float  # the log likelihood plus the log prior
+    factorisation: Factorisation | None = None  # at the final parameters, if it is the one `condition` would make
+    freedom: float = 0.0  # how many parameters the data determine
+
+    def noting(self, *choices: str) -> Fitted[Learned]:
+        return replace(self, report=replace(self.report, choices=(*self.report.choices, *choices)))
