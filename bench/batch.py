@@ -45,7 +45,7 @@ def with_fastgp(count: int) -> Work:
     stop_workers()  # which imports joblib, as the peers have before their clocks start
 
     def run() -> list[fastgp.Posterior]:
-        posteriors = fastgp.fit_many(datasets, progress=False)
+        posteriors = fastgp.fit_many(datasets, effort="quick", progress=False)
         stop_workers()
         return posteriors
 
@@ -132,7 +132,7 @@ def on_files(fit: list[str], predict: list[str], train: int, new: int, inputs: i
 
 
 def with_command(train: int, new: int, inputs: int = INPUTS) -> Work:
-    fit, predict = "fit train.csv --outputs y -o model", "predict model new.csv -o out.csv"
+    fit, predict = "fit train.csv --outputs y --effort quick -o model", "predict model new.csv -o out.csv"
     return on_files(["-m", "fastgp", *fit.split()], ["-m", "fastgp", *predict.split()], train, new, inputs)
 
 
@@ -142,7 +142,7 @@ def with_script(train: int, new: int, inputs: int = INPUTS) -> Work:
 
 TABLES = [
     Table(
-        "Many small fits",
+        "Many small quick fits",
         {"fastgp": with_fastgp, "scikit-learn": with_sklearn_loop, "scikit-learn on joblib": with_sklearn_on_joblib},
         [
             Case("50 fits", {"count": 50}, quick=True),
@@ -176,6 +176,6 @@ TABLES = [
             Case("predict 20,000 rows of 300 inputs from 100", {"train": 100, "new": 20_000, "inputs": 300}),
             Case("predict 10⁷ rows from 200", {"train": 200, "new": 10**7}, [at_most("peak MB", 500)], limit=180),
         ],
-        "From the shell to the finished file, on CSV. fastgp's fit also prints its summary and leave-one-out scores.",
+        "From the shell to the finished file, on CSV. fastgp's quick fit also prints its summary and scores.",
     ),
 ]

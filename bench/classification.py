@@ -59,7 +59,7 @@ def contender(make_fitter: Callable[[], Fitter], standardise: bool = False) -> C
 
 def with_fastgp() -> Fitter:
     def fit(X: Array, y: Array) -> Predictor:
-        posterior = fastgp.fit(X, y, likelihood="categorical" if y.max() > 1 else "bernoulli")
+        posterior = fastgp.fit(X, y, likelihood="categorical" if y.max() > 1 else "bernoulli", effort="quick")
         return lambda Z: posterior.predict(Z).probabilities
 
     return fit
@@ -131,7 +131,7 @@ PEERS = ("scikit-learn", "GPy")
 
 TABLES = [
     Table(
-        "Default classifier",
+        "Quick classifier",
         {
             "fastgp": contender(with_fastgp),
             "scikit-learn": contender(with_sklearn, standardise=True),

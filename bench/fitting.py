@@ -1,4 +1,7 @@
-"""Default fits, from raw data to learned parameters, with their error and coverage on held-out rows."""
+"""Fits from raw data to learned parameters, with their error and coverage on held-out rows.
+
+Each peer fits one stationary model, so fastgp runs at `effort="quick"`, which does too. The league judges the default.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -80,7 +83,7 @@ def standardised(fit: Fitter) -> Fitter:
 
 def with_fastgp(**options: Any) -> Fitter:
     def fit(X: Array, Y: Array) -> Predictor:
-        posterior = fastgp.fit(X, Y, **options)
+        posterior = fastgp.fit(X, Y, effort="quick", **options)
         return lambda Z: ((found := posterior.predict(Z)).mean, found.std)
 
     return fit
@@ -158,7 +161,7 @@ TARGETS = [
 
 TABLES = [
     Table(
-        "Default fit, one output",
+        "Quick fit, one output",
         {
             "fastgp": contender(with_fastgp),
             "scikit-learn": contender(with_sklearn),
@@ -176,7 +179,7 @@ TABLES = [
         "The peers get standardised data and an ARD Matérn 5/2 kernel. Coverage is that of 95% intervals.",
     ),
     Table(
-        "Default fit, more columns than rows",
+        "Quick fit, more columns than rows",
         {"fastgp": contender(with_fastgp), "GPy": contender(with_gpy), "BoTorch": contender(with_botorch)},
         [Case("atp1d, 100 rows, five splits", {"name": "atp1d", "rows": 100, "repeats": 5}, TARGETS, limit=120)],
         "The first output, from those of the 411 inputs that are not nearly constant.",

@@ -33,7 +33,9 @@ def split(name: str) -> tuple[Array, Array, Array, Array]:
 
 def real_with_fastgp(name: str, smoothness: float) -> Work:
     X, y, X_test, y_test = split(name)
-    return Work(lambda: fastgp.fit(X, y).predict(X_test), lambda found: scores(found.mean, found.std, y_test))
+    return Work(
+        lambda: fastgp.fit(X, y, effort="quick").predict(X_test), lambda found: scores(found.mean, found.std, y_test)
+    )
 
 
 def real_with_gpboost(name: str, smoothness: float) -> Work:
@@ -135,7 +137,7 @@ BEATS_SEPARATE = Target("beats separate fits", _beats_separate)
 
 TABLES = [
     Table(
-        "Large real data: fit and predict",
+        "Large real data: quick fit and predict",
         {"fastgp": real_with_fastgp, "GPBoost": real_with_gpboost},
         [
             Case(name, {"name": name, "smoothness": smoothness}, targets, limit=600)

@@ -177,6 +177,7 @@ class Fittable(Component):
         trials: TableLike | None = None,
         weights: TableLike | None = None,
         censored: TableLike | None = None,
+        effort: str = "standard",
         seed: Seed = 0,
         restarts: int = 0,
         starts: str = "data",
@@ -193,6 +194,7 @@ class Fittable(Component):
         trials     out of which a binomial value counts successes.
         weights    how many times each value counts.
         censored   −1 where the truth is at most the value, +1 where at least, and 0 where it is exact.
+        effort     how widely a fit with no kernel searches: "quick" (one stationary model), "standard" or "thorough".
         restarts   how many more starts to try, drawn with `seed` from `starts`: "data" or "vague".
         objective  "evidence" (the marginal likelihood) or "loo" (leave-one-out predictive density).
         priors     False drops the weak default priors, for plain maximum likelihood.
@@ -209,7 +211,7 @@ class Fittable(Component):
             )
         rows = data.written_out(FEW_ROWS)
         with Progress(progress) as counter:
-            options = Options(counter, seed, restarts, starts, objective, priors, tolerance)
+            options = Options(counter, seed, restarts, starts, objective, priors, tolerance, effort)
             learn = model.learn if self.warp is None else partial(learn_warped, model)
             fitted = learn(rows, options)
             if (excess := _excess_weight(data, fitted.report)) > 1:

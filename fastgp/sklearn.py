@@ -97,7 +97,8 @@ class _Estimator(BaseEstimator):
         elif not (_is_plain(X, 2) or tables.is_table(X)):
             X = check_array(X, estimator=self, input_name="X")
         if self.optimize:
-            options = {"restarts": self.restarts, "objective": self.objective, "seed": _seed(self.random_state)}
+            options = {name: getattr(self, name) for name in ("effort", "restarts", "objective")}
+            options["seed"] = _seed(self.random_state)
             self.posterior_ = gp.fit(X, y, weights=sample_weight, progress=False, **beside, **options)
         else:
             self.posterior_ = gp.condition(X, y, weights=sample_weight, **beside)
@@ -155,6 +156,7 @@ class GPRegressor(RegressorMixin, _Estimator):
         solver: Any = "auto",
         max_memory: float = DEFAULT_BUDGET,
         optimize: bool = True,
+        effort: str = "standard",
         restarts: int = 0,
         objective: str = "evidence",
         include_noise: bool = True,
@@ -162,7 +164,8 @@ class GPRegressor(RegressorMixin, _Estimator):
     ) -> None:
         self.kernel, self.noise, self.mean, self.likelihood, self.warp = kernel, noise, mean, likelihood, warp
         self.solver, self.max_memory, self.optimize, self.restarts = solver, max_memory, optimize, restarts
-        self.objective, self.include_noise, self.random_state = objective, include_noise, random_state
+        self.effort, self.objective = effort, objective
+        self.include_noise, self.random_state = include_noise, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -266,13 +269,14 @@ class GPClassifier(ClassifierMixin, _Estimator):
         solver: Any = "auto",
         max_memory: float = DEFAULT_BUDGET,
         optimize: bool = True,
+        effort: str = "standard",
         restarts: int = 0,
         objective: str = "evidence",
         random_state: Any = 0,
     ) -> None:
         self.kernel, self.mean, self.likelihood, self.solver = kernel, mean, likelihood, solver
         self.max_memory, self.optimize, self.restarts = max_memory, optimize, restarts
-        self.objective, self.random_state = objective, random_state
+        self.effort, self.objective, self.random_state = effort, objective, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

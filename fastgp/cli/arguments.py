@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fastgp import __version__, kernels, likelihoods
+from fastgp.fitting.options import EFFORTS
 
 KERNELS = {
     "se": kernels.SE,
@@ -108,6 +109,7 @@ def _add_model(command: Parser) -> None:
     )
     add("--solver", choices=["auto", "exact", "vecchia", "inducing"], help="auto approximates only large tables")
     add("--objective", choices=["evidence", "loo"], help="maximise the marginal or the leave-one-out likelihood")
+    add("--effort", choices=EFFORTS, help="how widely to search for a model (default: standard)")
     add("--restarts", type=WHOLE, metavar="N", help="also try this many random starts")
     add("--seed", type=WHOLE, metavar="N", help="for the random starts (default: 0)")
     add("--max-memory", type=SIZE, metavar="GB", help="the memory that one fit may use")

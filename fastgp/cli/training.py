@@ -179,7 +179,8 @@ def _classes(rows: Rows, outputs: dict[str, str], given: Namespace) -> dict[str,
 
 
 def _options(given: Namespace, roles: Roles) -> dict[str, Any]:
-    options = {name: getattr(given, name) for name in ("warp", "likelihood", "solver", "objective", "restarts", "seed")}
+    passed_on = ("warp", "likelihood", "solver", "objective", "effort", "restarts", "seed")
+    options = {name: getattr(given, name) for name in passed_on}
     if given.classes:
         options["likelihood"] = likelihoods.Ordinal(given.classes)
     elif "trials" in roles.beside:

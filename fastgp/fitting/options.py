@@ -13,6 +13,8 @@ from fastgp.solvers.protocol import Factorisation
 
 Learned = TypeVar("Learned", covariant=True)
 
+EFFORTS = ["quick", "standard", "thorough"]
+
 
 @dataclass(frozen=True)
 class Options:
@@ -23,12 +25,13 @@ class Options:
     objective: str = "evidence"
     priors: bool = True
     tolerance: float | None = None
+    effort: str = "standard"
     is_default: bool = False  # whether the kernel is the search's to choose
     may_widen: bool = True  # see selection/optimism.py
     is_continued: bool = False  # a later turn of one fit, whose search is over
 
     def __post_init__(self) -> None:
-        for name, allowed in (("starts", ["data", "vague"]), ("objective", ["evidence", "loo"])):
+        for name, allowed in (("starts", ["data", "vague"]), ("objective", ["evidence", "loo"]), ("effort", EFFORTS)):
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name} is {getattr(self, name)!r}; expected one of {allowed}")
         if not isinstance(self.restarts, int | np.integer) or self.restarts < 0:
