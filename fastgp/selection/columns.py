@@ -18,6 +18,11 @@ from fastgp.selection.search import Search
 COMMON_CENTRE = 1.0  # of the prior on the log length scale that pooled ones share
 
 
+def is_scarce(problem: Problem[Any]) -> bool:
+    """Whether the values are few for the columns that vary."""
+    return problem.data.count <= POLICY.values_per_column * np.count_nonzero(problem.scales.spread.x_std)
+
+
 def _asked_for(search: Search) -> Indices:
     """The switched-off columns that the residuals still ask for.
 
@@ -89,8 +94,7 @@ def pooled(problem: Problem[Any]) -> Problem[Any]:
 def pooled_lengths(search: Search) -> None:
     """Free length scales suit a few inputs that matter. When many matter a little, they fit accidents."""
     problem = search.leader.problem
-    is_scarce = problem.data.count <= POLICY.values_per_column * problem.data.d
-    if is_scarce and _has_free_lengths(search, 4) and problem.options.objective == "evidence":
+    if is_scarce(problem) and _has_free_lengths(search, 4) and problem.options.objective == "evidence":
         u, coordinates = problem.fresh_start.copy(), problem.coordinates
         u[coordinates.with_role("length")] = COMMON_CENTRE
         u[coordinates.with_role("signal")] += 2 * COMMON_CENTRE  # which keeps the slopes' size

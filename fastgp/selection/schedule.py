@@ -95,7 +95,6 @@ def _likelihood(problem: Problem[Any], data: Data, first: Plan, model: Model) ->
     if problem.prior.is_latent:
         sites = partial(leave_one_out, plan) if objective == "loo" else plan.evaluate
         slack = SITE_SLACK[objective] * max(problem.tolerance, _least_tolerance(problem, data))
-        slack = min(slack, 1e-9 * data.count**3)  # on few values sweeps are cheap, and a loose one shows
         return lambda theta, carried, _: sites(theta, carried, slack)
     if objective == "loo":
         return lambda theta, *_: LeaveOneOut(plan, theta)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from fastgp.fitting.problem import label_outputs
 from fastgp.kernels import SE, Matern12, Matern32, Matern52
-from fastgp.selection.columns import more_columns
+from fastgp.selection.columns import is_scarce, more_columns
 from fastgp.selection.policy import POLICY
 from fastgp.selection.search import Loss, Search
 
@@ -49,7 +50,10 @@ def _steps(search: Search, step: int) -> bool:
 
 def other_smoothness(search: Search) -> None:
     """Step along the ladder, one way or else the other, for as long as that wins."""
-    for step in (-1, 1) if smoothness_of(search.leader.problem.prior) else ():
+    problem = search.leader.problem
+    if any(label_outputs(problem.prior, problem.data.m)) and is_scarce(problem):
+        return  # so few labels cannot tell
+    for step in (-1, 1) if smoothness_of(problem.prior) else ():
         if _steps(search, step):
             while _steps(search, step):
                 pass
