@@ -28,16 +28,15 @@ class Objective:
     free: Indices | slice  # the coordinates that move
     progress: Progress | None = None  # counts the evaluations
     is_frugal: bool = False  # whether memory allows only one factorisation at a time
-    takes_slack: bool = False  # whether a rough evaluation is much cheaper than a fine one
+    slack: float = 0.0  # the nats by which an estimated gradient may mislead
     values: float = math.inf  # how many are observed, which bounds the rank of the curvature
 
-    def at(self, u: Array, carried: Any = None, slack: float = 0.0) -> Point | None:
+    def at(self, u: Array, carried: Any = None) -> Point | None:
         """None where the evaluation fails, which an optimiser takes as a step too far."""
         if self.progress:
             self.progress.step()
-        slack *= self.takes_slack
         try:
-            point = Point(self, u, self.evaluate(self.coordinates.theta(u), carried, slack), slack)
+            point = Point(self, u, self.evaluate(self.coordinates.theta(u), carried, self.slack))
         except np.linalg.LinAlgError:
             return None
         return point if math.isfinite(point.value) else None
@@ -46,8 +45,8 @@ class Objective:
 class Point:
     """The objective at one u. Derivatives cost more than the value, so they wait until they are asked for."""
 
-    def __init__(self, objective: Objective, u: Array, evaluation: Evaluation, slack: float = 0.0) -> None:
-        self.objective, self.u, self.theta, self.slack = objective, u, evaluation.theta, slack
+    def __init__(self, objective: Objective, u: Array, evaluation: Evaluation) -> None:
+        self.objective, self.u, self.theta = objective, u, evaluation.theta
         self._evaluation: Evaluation | None = evaluation
         self.carried, self.log_likelihood = evaluation.carried, evaluation.log_likelihood
         by_default, by_user, self._prior_slope, self._prior_bend = objective.coordinates.penalty(u)
@@ -59,7 +58,7 @@ class Point:
 
     @property
     def evaluation(self) -> Evaluation:
-        self._evaluation = self._evaluation or self.objective.evaluate(self.theta, self.carried, self.slack)
+        self._evaluation = self._evaluation or self.objective.evaluate(self.theta, self.carried, self.objective.slack)
         return self._evaluation
 
     def release(self) -> None:

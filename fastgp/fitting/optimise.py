@@ -41,7 +41,7 @@ def descend(start: Point, tolerance: float, rival: float = -math.inf) -> Outcome
         end = outcome.point
         if end.carried is None or (choices := end.evaluation.chosen_again(enough)) is None:
             return outcome
-        if (renewed := objective.at(end.u, choices, tolerance)) is None or renewed.value > end.value - enough:
+        if (renewed := objective.at(end.u, choices)) is None or renewed.value > end.value - enough:
             return outcome
         start = renewed
     return Outcome(start, False, "the approximation kept changing")
@@ -65,7 +65,7 @@ def _solve_inner(point: Point, tolerance: float) -> Point:
 def _expectation_maximisation(objective: Objective, u: Array, surrogate: Evaluator, tolerance: float) -> Outcome:
     """Maximise the solver's surrogate again and again. The estimated likelihood is too rough for a line search."""
     enough = max(tolerance, EM_GAIN * len(u))
-    bound = replace(objective, evaluate=lambda theta, *_: surrogate(theta), takes_slack=False)
+    bound = replace(objective, evaluate=lambda theta, *_: surrogate(theta))
     for _ in range(MOST_ROUNDS):
         start = Point(bound, u, surrogate(objective.coordinates.theta(u)))
         end = descend(start, enough).point

@@ -52,7 +52,8 @@ def minimise(
     objective = point.objective
     free, lower, upper = objective.free, objective.coordinates.lower, objective.coordinates.upper
     gradient, curvature = point.gradient(), point.curvature()
-    radius = min(math.sqrt(len(gradient)), FIRST_RADIUS)
+    # Gradients are estimated only on many rows, where a fit to fewer has come near and a step too far is dear.
+    radius = 1.0 if objective.slack else min(math.sqrt(len(gradient)), FIRST_RADIUS)
     secants: deque[tuple[Array, Array]] = deque(maxlen=SECANTS)
     last_gain = math.inf
     ceiling = objective.coordinates.early_ceiling(point.u)
@@ -69,38 +70,34 @@ def minimise(
         if upper is ceiling and (abs(promised) < max(LIFTING_GAIN, tolerance) or radius < SMALLEST_RADIUS**0.5):
             upper, radius = objective.coordinates.upper, max(radius, FIRST_RADIUS)
             continue
-        is_over = 0 <= promised < tolerance * (1 if inside else min(1, radius))
-        if is_over and point.slack <= tolerance:
+        if 0 <= promised < tolerance * (1 if inside else min(1, radius)):
             return Outcome(point, True, "no step promised a gain above the tolerance", promised if inside else math.inf)
         # Gains that do not shrink, as when the noise falls e-fold by e-fold, may go on for any number of steps.
         hope = promised * max(OPTIMISM * (2 - inside), 1 / max(1 - promised / last_gain, 1e-9))
         if upper is not ceiling and promised > 0 and point.score + hope < rival:
             return Outcome(point, False, "another model was clearly better", promised)
-        if objective.is_frugal:
+        if objective.is_frugal or objective.slack:  # fresh memory is slow too
             point.release()
         u = point.u.copy()
         u[free] += step
-        slack = max(tolerance, LEFT_OVER * promised)
-        trial = objective.at(objective.coordinates.clipped(u), point.carried, slack) if promised > 0 else None
+        trial = objective.at(objective.coordinates.clipped(u), point.carried) if promised > 0 else None
         trial = polish(trial) if polish and trial else trial
         gained = point.value - trial.value if trial else -math.inf
         length = math.sqrt(np.dot(step, step))
-        # Rough derivatives may mislead by their slack, so a finer point replaces them unless it is worse than that.
-        is_finer = promised < point.slack > slack and gained > -point.slack
-        left, is_as_modelled = LEFT_OVER * promised + point.slack / 2, inside and abs(gained - promised) < promised / 2
-        if trial and is_as_modelled and upper is not ceiling and left < min(tolerance, max(point.slack, 0.01)):
+        left, is_as_modelled = LEFT_OVER * promised, inside and abs(gained - promised) < promised / 2
+        if trial and is_as_modelled and upper is not ceiling and left < min(tolerance, max(objective.slack, 0.01)):
             trial.inherit(point)  # its own derivatives are not worth their cost
             return Outcome(trial, True, "the last step left less than the tolerance to gain", left)
-        if not (gained > 0.25 * abs(promised) or is_finer):
+        if not gained > 0.25 * abs(promised):
             radius = min(radius, length) * (0.5 if gained > 0 else 0.3)
         elif gained > 0.6 * promised:
             radius = max(radius, 2 * length)
-        if trial and (gained > 0 or is_finer):
+        if trial and gained > 0:
             point.release()
             step, previous, point = (trial.u - point.u)[free], gradient, trial
             gradient, last_gain = point.gradient(), max(gained, 1e-9)
             secants.append((step, gradient - previous))
-            if gained > SECANT_GAIN or is_finer:
+            if gained > SECANT_GAIN:
                 secants.clear()
             curvature = with_secants(point.curvature(), secants)
         elif radius < SMALLEST_RADIUS or abs(promised) < tolerance:

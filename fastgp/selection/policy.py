@@ -9,6 +9,7 @@ class Policy:
     margin: float = 0.5  # by which a challenger must win
     decisive: float = 10.0  # a move that loses by more is not tried again on more rows
     rough: float = 0.3  # the tolerance of a descent that only ranks candidates
+    slack: float = 0.04  # the tolerance where a gradient is estimated, as it is from some hundreds of values
     nats_per_value: float = 2e-5  # the least tolerance under an approximation
     significance: float = 2.5  # standard errors, of any sign in residuals or held-out values
 

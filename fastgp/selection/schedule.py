@@ -32,7 +32,7 @@ class Stage:
     likelihood: Callable[[Model], Evaluate]
     flops: float = 0.0  # of one evaluation
     is_frugal: bool = False
-    takes_slack: bool = False
+    slack: float = 0.0  # see `Plan.evaluate`
     least_tolerance: float = 0.0
     terms: int = 0  # of Vecchia's likelihood, if it is that
     is_bound: bool = False  # whether it is that of inducing points
@@ -106,8 +106,10 @@ def stage_on(problem: Problem[Any], data: Data) -> Stage | None:
     if (plan := _plan(problem, data, problem.model)) is None:
         return None
     likelihood, is_frugal = partial(_likelihood, problem, data, plan), 4 * plan.memory > problem.prior.max_memory
-    takes_slack = plan.estimates_gradient and not problem.prior.is_latent and problem.options.objective == "evidence"
-    return Stage(data, likelihood, plan.flops, is_frugal, takes_slack, _least_tolerance(problem, data))
+    options = problem.options
+    slack = options.tolerance or (POLICY.slack if options.priors else problem.tolerance)
+    slack *= plan.estimates_gradient and not problem.prior.is_latent and options.objective == "evidence"
+    return Stage(data, likelihood, plan.flops, is_frugal, slack, _least_tolerance(problem, data))
 
 
 def leading_to(problem: Problem[Any], last: Stage, seen: int = 0) -> list[Stage]:
@@ -119,6 +121,6 @@ def leading_to(problem: Problem[Any], last: Stage, seen: int = 0) -> list[Stage]
         if rows**3 < stages[0].flops:
             stage = stage_on(problem, subset(problem, rows))
             if stage is not None and is_worth_sampling(stage.flops, stages[0].flops):
-                stages.insert(0, replace(stage, is_whole=False))
+                stages.insert(0, replace(stage, slack=stage.slack and POLICY.rough, is_whole=False))
         rows /= POLICY.growth
     return stages

@@ -76,11 +76,13 @@ class Search:
     def at(self, problem: Problem[Any], u: Array, free: Indices | slice = ALL, carried: Any = None) -> Point | None:
         stage, coordinates, progress = self.stage, problem.coordinates, problem.options.progress
         evaluate, count = stage.likelihood(problem.model), stage.data.count
-        objective = Objective(coordinates, evaluate, free, progress, stage.is_frugal, stage.takes_slack, count)
-        return objective.at(coordinates.clipped(u), carried, POLICY.rough)
+        objective = Objective(coordinates, evaluate, free, progress, stage.is_frugal, stage.slack, count)
+        return objective.at(coordinates.clipped(u), carried)
 
     def _descended(self, problem: Problem[Any], start: Point, rival: float) -> Candidate:
-        outcome = descend(start, max(POLICY.rough, problem.tolerance, self.stage.least_tolerance), rival)
+        # Where steps are dear, the leader goes all the way at once, and so keeps its secants.
+        rough = self.stage.slack if self.stage.slack and rival == -math.inf else POLICY.rough
+        outcome = descend(start, max(rough, problem.tolerance, self.stage.least_tolerance), rival)
         candidate = Candidate(problem, outcome, complexity(outcome.point))
         if self.stage.is_frugal:
             outcome.point.release()
@@ -137,8 +139,8 @@ class Search:
     def finished(self) -> Fitted[Any]:
         """The leader, taken to the full tolerance."""
         problem, outcome, data = self.leader.problem, self.leader.outcome, self.stage.data
-        tolerance = problem.options.tolerance or max(problem.tolerance, self.stage.least_tolerance)
-        if not (outcome.converged and outcome.promised < tolerance and outcome.point.slack <= tolerance):
+        tolerance = problem.options.tolerance or max(problem.tolerance, self.stage.least_tolerance, self.stage.slack)
+        if not (outcome.converged and outcome.promised < tolerance):
             outcome = descend(outcome.point, tolerance)
             self.leader = Candidate(problem, outcome, complexity(outcome.point))
         point, count = outcome.point, problem.options.progress.count
