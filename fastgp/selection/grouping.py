@@ -118,13 +118,11 @@ class Grouping:
 
 
 def correlated_noise(search: Search) -> None:
-    """A full noise covariance, for an ICM of full rank whose outputs mostly share their rows."""
+    """A full noise covariance, for an ICM of full rank whose outputs share enough rows to show it."""
     leader, data = search.leader, search.problem.data
-    if (
-        leader.problem.prior.kernel.rank is None
-        and data.count >= 1.5 * data.n
-        and not leader.point.evaluation.surrogate()
-    ):
+    in_row = data.observed.sum(axis=0)
+    is_shown = np.dot(in_row, in_row - 1) / (data.m * (data.m - 1)) >= 2 * data.m  # rows for each pair
+    if is_shown and leader.problem.prior.kernel.rank is None and not leader.point.evaluation.surrogate():
         prior = leader.prior
         problem = Problem(prior.replace(noise=np.diag(prior.noise)), data, leader.problem.options)
         search.challenge(problem.start, problem if leader.problem.coordinates.shared is None else pooled(problem))
