@@ -185,20 +185,53 @@ def test_a_step_is_the_minimum_within_its_limits(size, rng):
     root, gradient, wide = rng.normal(size=(size, size)), rng.normal(size=size), np.full(size, 1e3)
     curvature = root @ root.T + 0.1 * np.eye(size)
     newton = -np.linalg.solve(curvature, gradient)
-    step, is_free = core.bounded_step(gradient, curvature, 1e3, -wide, wide, 1e3)
+
+    def stepped(curvature, radius, limit):
+        start = rng.normal(size=size)
+        end, promised, length, is_free = core.bounded_step(
+            gradient, curvature, radius, start, start - limit, start + limit, 1e3
+        )
+        step = end - start
+        assert np.all((start - limit <= end) & (end <= start + limit))
+        assert_close([promised, length], [-step @ (gradient + curvature @ step / 2), np.linalg.norm(step)])
+        return step, is_free
+
+    step, is_free = stepped(curvature, 1e3, wide)
     assert_close(step, newton, 1e-6)
     assert is_free
 
     radius = np.linalg.norm(newton) / 5
-    step, is_free = core.bounded_step(gradient, curvature, radius, -wide, wide, 1e3)
+    step, is_free = stepped(curvature, radius, wide)
     damping = -(gradient + curvature @ step) / step
     assert not is_free and 0.99 * radius <= np.linalg.norm(step) <= 1.2 * radius and damping[0] > 0
     assert_close(damping, np.full(size, damping[0]), 1e-6)
 
     limit = np.append(abs(newton[0]) / 2, wide[1:])
-    step, _ = core.bounded_step(gradient, curvature, 1e3, -limit, limit, 1e3)
+    step, _ = stepped(curvature, 1e3, limit)
     assert step[0] == pytest.approx(newton[0] / 2)
     assert_close((gradient + curvature @ step)[1:].sum(), 0.0, 1e-6)
 
-    step, _ = core.bounded_step(gradient, -curvature, 1.0, -wide, wide, 1e3)
+    step, _ = stepped(-curvature, 1.0, wide)
     assert step @ gradient < 0 and np.linalg.norm(step) <= 1.2
+    assert np.isnan(core.bounded_step(gradient, curvature * np.inf, 1.0, 0 * wide, -wide, wide, 1e3)[1])
+
+
+@pytest.mark.parametrize("size", [1, 7, 33])
+def test_a_secant_corrects_the_curvature_unless_it_bends_the_wrong_way(size, rng):
+    root, step, other = rng.normal(size=(size, size)), rng.normal(size=size), rng.normal(size=size)
+    curvature = root @ root.T + np.eye(size)
+    change = 2 * curvature @ step + step
+    updated = core.with_secants(curvature, [(other, curvature @ other / 2), (step, change), (other, -other)])
+    assert_close(updated @ step, change)
+    assert_close(updated, updated.T)
+    assert np.linalg.eigvalsh(updated)[0] > 0
+    assert np.array_equal(curvature, root @ root.T + np.eye(size))
+
+
+def test_coordinates_move_their_own_slots():
+    table, base = np.array([[3.0, 0], [1, 0], [2, 5], [0, 7]]), np.arange(4.0)
+    theta = core.place(table, np.array([np.log(4), -1]), base)
+    assert_close(theta, [2, 1, 2, 8])
+    assert_close(core.rates(table, theta), [8, 5])
+    with pytest.raises(ValueError, match="a stray coordinate"):
+        core.place(table, np.zeros(2), base[:3])

@@ -1,6 +1,6 @@
 # Products, factorisations and solves. Part of core.pyx.
 
-from libc.math cimport INFINITY, fabs, log, pi, sqrt
+from libc.math cimport INFINITY, NAN, exp, fabs, log, pi, sqrt
 
 
 cdef int flags_of(bint accumulate, bint upper) noexcept nogil:
@@ -123,7 +123,7 @@ def distances(cnp.ndarray X, cnp.ndarray Z, cnp.ndarray scales):
     return out
 
 
-def is_within(cnp.ndarray array, double low):
+cpdef bint is_within(cnp.ndarray array, double low) except -1:
     cdef idx size = cnp.PyArray_SIZE(array), i
     cdef double *values = as_vector(array, size)
     cdef idx within = 0  # counted without a branch, so that the loop vectorises

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastgp.linalg.arrays import Array, Indices
@@ -123,13 +123,26 @@ class Regression:
     def tangents(self, by_slot: Array, alpha: Array, directions: Array) -> Array:
         """For one output, `observed_tangents` from each ∂K/∂slot · α."""
 
-def bounded_step(
-    gradient: Array, curvature: Array, radius: float, low: Array, high: Array, longest: float
-) -> tuple[Array, bool]:
-    """The quadratic model's minimum within about the radius and low ≤ step ≤ high; and whether the radius left it free.
+def place(table: Array, u: Array, base: Array) -> Array:
+    """`base`, with origin + unit · u or origin + unit · eᵘ in each coordinate's slot.
 
-    A coordinate that crosses a bound stops there, and the rest try again. One that moves by `longest` is not free.
+    The table has a column for each coordinate, which starts with its slot, whether it is a logarithm, unit and origin.
     """
+
+def rates(table: Array, theta: Array) -> Array:
+    """The derivative of each coordinate's slot in that coordinate."""
+
+def bounded_step(
+    gradient: Array, curvature: Array, radius: float, start: Array, lower: Array, upper: Array, longest: float
+) -> tuple[Array, float, float, bool]:
+    """The quadratic model's minimum within the bounds and about the radius, moving no coordinate beyond `longest`.
+
+    With it come the gain that it promises (NaN if the model is not finite), its distance from the start, and whether
+    no limit but a bound held it back.
+    """
+
+def with_secants(curvature: Array, secants: Iterable[tuple[Array, Array]]) -> Array:
+    """BFGS updates, which make the curvature agree with each step and the gradient's change along it."""
 
 SET_JITTER: float  # the share of its prior variance that is added to each neighbour's
 

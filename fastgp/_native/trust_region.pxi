@@ -1,13 +1,13 @@
-# The minimum of a quadratic model within a radius and a box. Part of core.pyx.
+# A quadratic model: its minimum within a radius and a box, and its updates. Part of core.pyx.
 
 cdef double LEAST_DAMPING = 1e-8
 
 
-cdef double squared_norm(const double *values, idx count) noexcept:
+cdef double dot(const double *left, const double *right, idx count) noexcept:
     cdef double total = 0
     cdef idx i
     for i in range(count):
-        total += values[i] * values[i]
+        total += left[i] * right[i]
     return total
 
 
@@ -38,32 +38,28 @@ cdef bint damped_step(const double *gradient, Matrix curvature, const idx *movin
         solve(lower, solved, True, True)
         for i in range(count):
             step[moving[i]] = own[i]
-        length = sqrt(squared_norm(own, count))
+        length = sqrt(dot(own, own, count))
         if length <= 1.2 * radius:
             return turn == 0
         solve(lower, solved, True, False)
-        damping += length * length / squared_norm(own, count) * (length - radius) / radius
+        damping += length * length / dot(own, own, count) * (length - radius) / radius
     for i in range(count):
         step[moving[i]] *= radius / length
     return False
 
 
-def bounded_step(gradient, curvature, double radius, low, high, double longest):
-    gradient, curvature, low, high = [cnp.PyArray_GETCONTIGUOUS(part) for part in (gradient, curvature, low, high)]
-    cdef Matrix H = as_square(curvature)
+cdef bint boxed_step(const double *slope, Matrix H, double radius, const double *least, const double *most,
+                     double *step) except -1:
+    """A coordinate that crosses a bound stops there, and the rest try again."""
     cdef idx i, j, kept, size = H.rows, count = 0
-    cdef cnp.ndarray found = empty(size), pulls = empty(size), places = cnp.PyArray_Arange(0, size, 1, cnp.NPY_INTP)
-    cdef double *slope = as_vector(gradient, size)
-    cdef double *least = as_vector(low, size)
-    cdef double *most = as_vector(high, size)
-    cdef double *step = numbers(found)
+    cdef cnp.ndarray pulls = empty(size), places = cnp.PyArray_Arange(0, size, 1, cnp.NPY_INTP)
     cdef double *pulled = numbers(pulls)
     cdef idx *moving = <idx *>cnp.PyArray_DATA(places)
     cdef bint inside = damped_step(slope, H, moving, size, radius, step)
     for i in range(size):
         count += least[i] < step[i] < most[i]
     if count == size:
-        return found, inside
+        return inside
     count = 0
     for i in range(size):
         step[i], moving[count] = 0, i
@@ -72,9 +68,7 @@ def bounded_step(gradient, curvature, double radius, low, high, double longest):
         for i in range(count):
             step[moving[i]] = 0
         for i in range(count):
-            pulled[i] = slope[moving[i]]
-            for j in range(size):
-                pulled[i] += H.data[moving[i] * H.step + j] * step[j]
+            pulled[i] = slope[moving[i]] + dot(H.data + moving[i] * H.step, step, size)
         inside, kept = damped_step(pulled, H, moving, count, radius, step), 0
         for i in range(count):
             j = moving[i]
@@ -83,6 +77,49 @@ def bounded_step(gradient, curvature, double radius, low, high, double longest):
             else:
                 moving[kept], kept = j, kept + 1
         count = 0 if kept == count else kept
+    return inside
+
+
+def bounded_step(gradient, curvature, double radius, start, lower, upper, double longest):
+    gradient, curvature = cnp.PyArray_GETCONTIGUOUS(gradient), cnp.PyArray_GETCONTIGUOUS(curvature)
+    if not (is_within(gradient, -INFINITY) and is_within(curvature, -INFINITY)):
+        return start, NAN, 0.0, False
+    cdef Matrix H = as_square(curvature)
+    cdef idx i, size = H.rows
+    cdef cnp.ndarray end = empty(size), workspace = empty(3, size)
+    cdef double *slope = as_vector(gradient, size)
+    cdef double *u = as_vector(start, size)
+    cdef double *low = as_vector(lower, size)
+    cdef double *high = as_vector(upper, size)
+    cdef double *step = numbers(workspace)
+    cdef double *least = step + size
+    cdef double *most = least + size
+    cdef double promised = 0
+    for i in range(size):
+        least[i], most[i] = max(low[i] - u[i], -longest), min(high[i] - u[i], longest)
+    cdef bint inside = boxed_step(slope, H, radius, least, most, step)
     for i in range(size):
         inside &= fabs(step[i]) < longest
-    return found, inside
+        promised -= step[i] * (slope[i] + 0.5 * dot(H.data + i * H.step, step, size))
+        numbers(end)[i] = min(max(u[i] + step[i], low[i]), high[i])
+    return end, promised, sqrt(dot(step, step, size)), inside
+
+
+def with_secants(cnp.ndarray curvature, secants):
+    cdef cnp.ndarray updated = cnp.PyArray_NewCopy(curvature, cnp.NPY_CORDER), product = empty(len(curvature))
+    cdef Matrix H = as_square(updated)
+    cdef double *expected = numbers(product)
+    cdef double *step
+    cdef double *change
+    cdef double measured, modelled, gained, lost
+    cdef idx i, j, size = H.rows
+    for moved, changed in secants:
+        step, change = as_vector(moved, size), as_vector(changed, size)
+        for i in range(size):
+            expected[i] = dot(H.data + i * size, step, size)
+        measured, modelled = dot(step, change, size), dot(step, expected, size)
+        for i in range(size if measured > 0.05 * modelled > 0 else 0):
+            gained, lost = change[i] / measured, expected[i] / modelled
+            for j in range(size):
+                H.data[i * size + j] += gained * change[j] - lost * expected[j]
+    return updated

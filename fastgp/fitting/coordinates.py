@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgp._native import core
 from fastgp.data.dataset import Data
 from fastgp.kernels.outputs import LowRank
 from fastgp.linalg import Cholesky, Symmetric, eigh, multiply
@@ -152,7 +153,7 @@ class Coordinates:
                 tables.append(table)
                 if rule.prior not in (None, "default"):
                     self.user_priors.append((self.spans[path], rule.prior))
-        table = np.concatenate(tables, axis=1)
+        self.table = table = np.concatenate(tables, axis=1)
         self.slots, self.is_log = table[SLOT].astype(np.intp), table[IS_LOG] > 0
         self.unit, self.origin, self.centre, self.precision, self.lower, self.upper = table[UNIT:]
         self.positions = np.arange(self.size)
@@ -197,13 +198,8 @@ class Coordinates:
         self.blocks.append(CovarianceBlock(span(slots), where, np.sqrt(guess.unit)))
         return table
 
-    def _values(self, u: Array) -> Array:
-        """Of the coordinates that have a slot each. Those of covariance blocks give zero, for the zero slot."""
-        return self.origin + self.unit * np.exp(u, out=u.copy(), where=self.is_log)
-
     def theta(self, u: Array) -> Array:
-        theta = self.base.copy()
-        theta[self.slots] = self._values(u)
+        theta = core.place(self.table, u, self.base)  # the coordinates of blocks put zero in the zero slot
         if mean := self.mean:
             theta[mean.slots] = mean.best + mean.T @ theta[mean.slots]
         for block in self.blocks:
@@ -229,7 +225,7 @@ class Coordinates:
         if mean := self.mean:
             gradient = gradient.copy()
             gradient[mean.slots] = mean.T.T @ gradient[mean.slots]
-        pulled = gradient[self.slots] * np.where(self.is_log, theta[self.slots], self.unit)
+        pulled = gradient[self.slots] * core.rates(self.table, theta)
         for block in self.blocks:
             pulled[block.where] = block.pull(u, gradient)
         return pulled
@@ -238,7 +234,7 @@ class Coordinates:
         """∂θ/∂u, (slots, chosen coordinates). Those are in rising order."""
         slots, positions = self.slots[chosen], self.positions[chosen]
         jacobian = np.zeros((len(theta), len(slots)))
-        jacobian[slots, self.positions[: len(slots)]] = np.where(self.is_log, theta[self.slots], self.unit)[chosen]
+        jacobian[slots, self.positions[: len(slots)]] = core.rates(self.table, theta)[chosen]
         if mean := self.mean:
             jacobian[mean.slots] = np.tensordot(mean.T, jacobian[mean.slots], 1)
         for block in self.blocks:
@@ -271,9 +267,10 @@ class Coordinates:
         slope, bend = self.precision * gap, self.precision
         if self.shared is not None:
             slope -= self.shared * np.dot(self.shared, gap)
-        by_default, by_user = 0.5 * float(np.dot(gap, slope)), 0.0
+        by_default, by_user = 0.5 * float(gap.dot(slope)), 0.0
         for where, prior in self.user_priors:
-            below, here, above = (-prior.logpdf(self._values(u + k * DIFFERENCE_STEP)[where]) for k in (-1, 0, 1))
+            nearby = (core.place(self.table, u + k * DIFFERENCE_STEP, self.base) for k in (-1, 0, 1))
+            below, here, above = (-prior.logpdf(theta[self.slots[where]]) for theta in nearby)
             by_user += float(np.sum(here))
             slope[where] = np.nan_to_num((above - below) / (2 * DIFFERENCE_STEP), posinf=0, neginf=0)
             bend = bend.copy()

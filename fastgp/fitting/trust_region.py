@@ -6,9 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-import numpy as np
-
-from fastgp._native import core
+from fastgp._native.core import bounded_step, with_secants
 from fastgp.fitting.objective import Outcome, Point
 from fastgp.linalg.arrays import Array
 
@@ -23,21 +21,6 @@ OPTIMISM = 3.0  # how many times the promised gain a descent might still make
 Minimiser = Callable[..., Outcome]
 
 
-def bounded_step(gradient: Array, curvature: Array, radius: float, low: Array, high: Array) -> tuple[Array, bool]:
-    """The model's minimum within the radius and low ≤ step ≤ high; and whether no limit but a bound held it back."""
-    return core.bounded_step(gradient, curvature, radius, low, high, LONGEST_MOVE)
-
-
-def with_secants(curvature: Array, secants: deque[tuple[Array, Array]]) -> Array:
-    """BFGS updates, which make the curvature agree with the gradient's recent changes."""
-    for step, change in secants:
-        expected = curvature @ step
-        measured, modelled = np.dot(step, change), np.dot(step, expected)
-        if measured > 0.05 * modelled > 0:
-            curvature = curvature + change[:, None] * (change / measured) - expected[:, None] * (expected / modelled)
-    return curvature
-
-
 def minimise(
     point: Point,
     tolerance: float,
@@ -50,25 +33,23 @@ def minimise(
     `polish` may improve each trial point before it is judged.
     """
     objective = point.objective
-    free, lower, upper = objective.free, objective.coordinates.lower, objective.coordinates.upper
+    coordinates, free = objective.coordinates, objective.free
     gradient, curvature = point.gradient(), point.curvature()
     # Gradients are estimated only on many rows, where a fit to fewer has come near and a step too far is dear.
     radius = 1.0 if objective.slack else min(math.sqrt(len(gradient)), FIRST_RADIUS)
     secants: deque[tuple[Array, Array]] = deque(maxlen=SECANTS)
     last_gain = math.inf
-    ceiling = objective.coordinates.early_ceiling(point.u)
-    upper = upper if ceiling is None else ceiling
+    ceiling = coordinates.early_ceiling(point.u)
+    lower, upper = coordinates.lower[free], coordinates.upper if ceiling is None else ceiling
     for _ in range(most_steps):
-        if not math.isfinite(gradient.sum() + curvature.sum()):
-            return Outcome(point, False, "the gradient was not finite")
-        low, high = (
-            np.maximum((lower - point.u)[free], -LONGEST_MOVE),
-            np.minimum((upper - point.u)[free], LONGEST_MOVE),
+        start = point.u[free]
+        end, promised, length, inside = bounded_step(
+            gradient, curvature, radius, start, lower, upper[free], LONGEST_MOVE
         )
-        step, inside = bounded_step(gradient, curvature, radius, low, high)
-        promised = -float(np.dot(step, gradient + 0.5 * (curvature @ step)))
+        if math.isnan(promised):
+            return Outcome(point, False, "the gradient was not finite")
         if upper is ceiling and (abs(promised) < max(LIFTING_GAIN, tolerance) or radius < SMALLEST_RADIUS**0.5):
-            upper, radius = objective.coordinates.upper, max(radius, FIRST_RADIUS)
+            upper, radius = coordinates.upper, max(radius, FIRST_RADIUS)
             continue
         if 0 <= promised < tolerance * (1 if inside else min(1, radius)):
             return Outcome(point, True, "no step promised a gain above the tolerance", promised if inside else math.inf)
@@ -79,11 +60,10 @@ def minimise(
         if objective.is_frugal or objective.slack:  # fresh memory is slow too
             point.release()
         u = point.u.copy()
-        u[free] += step
-        trial = objective.at(objective.coordinates.clipped(u), point.carried) if promised > 0 else None
+        u[free] = end
+        trial = objective.at(u, point.carried) if promised > 0 else None
         trial = polish(trial) if polish and trial else trial
         gained = point.value - trial.value if trial else -math.inf
-        length = math.sqrt(np.dot(step, step))
         left, is_as_modelled = LEFT_OVER * promised, inside and abs(gained - promised) < promised / 2
         if trial and is_as_modelled and upper is not ceiling and left < min(tolerance, max(objective.slack, 0.01)):
             trial.inherit(point)  # its own derivatives are not worth their cost
@@ -94,7 +74,7 @@ def minimise(
             radius = max(radius, 2 * length)
         if trial and gained > 0:
             point.release()
-            step, previous, point = (trial.u - point.u)[free], gradient, trial
+            step, previous, point = trial.u[free] - start, gradient, trial
             gradient, last_gain = point.gradient(), max(gained, 1e-9)
             secants.append((step, gradient - previous))
             if gained > SECANT_GAIN:
