@@ -219,4 +219,9 @@ class Fittable(Component):
                 fitted = learn(data, options).noting(f"weights divided by {excess:.4g}, since they left no noise")
         if not fitted.report.converged:
             warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
-        return fitted.prior.posterior(data, fitted.report, fitted.factorisation if rows is data else None)
+        return Posterior.averaging(
+            [
+                (weight, one.prior.posterior(data, one.report, one.factorisation if rows is data else None))
+                for weight, one in fitted.members
+            ]
+        )

@@ -21,6 +21,21 @@ _f = np.sin(2 * X["u"]) + X["v"] / 2
 Y = {"a": 3 + _f + 0.2 * _rng.normal(size=N), "b": 5 - _f + np.cos(2 * X["v"]) + 0.2 * _rng.normal(size=N)}
 GAPS = Y | {"b": np.where(np.arange(N) % 7 == 6, np.nan, Y["b"])}
 
+
+class Average:
+    """Fits each of some models, and averages them as a search would."""
+
+    def __init__(self, *models):
+        self.models = models
+
+    def fit(self, X, Y):
+        return fastgp.Posterior.averaging([(w, gp.fit(X, Y)) for w, gp in zip((0.6, 0.4), self.models, strict=True)])
+
+
+def pair(**options):
+    return Average(GP(k.SE(), **options), GP(k.Matern32(), **options))
+
+
 KINDS = {
     "default": (GP(), Y),
     "grid": (GP(k.SE(), solver="grid"), Y),
@@ -40,8 +55,14 @@ KINDS = {
     "counts": (GP(likelihood="poisson"), {"a": _rng.poisson(np.exp(1 + _f))}),
     "student": (GP(likelihood="student_t"), {"a": Y["a"]}),
 }
+KINDS |= {
+    "average": (Average(GP(k.Matern32()), GP(k.SE(), warp="log")), GAPS),
+    "average of counts": (pair(likelihood="poisson"), KINDS["counts"][1]),
+    **{f"average of {kind}": (pair(), KINDS[kind][1]) for kind in ("three classes", "mixed")},
+}
 REFUSED = {("autoregressive", tool): "Autoregressive" for tool in ("covariance", "gradient", "heat_map", "diagnostics")}
 REFUSED |= {(kind, "diagnostics"): "classes" for kind in ("two classes", "three classes", "labels")}
+REFUSED["average of three classes", "diagnostics"] = "classes"
 
 
 @functools.cache
@@ -89,8 +110,9 @@ def update(post, kind):
         {name: np.append(old[name], new[name]) for name in old}
         for old, new in ((X, NEW), (KINDS[kind][1], first_rows(kind)))
     ]
-    gp = post.gp.replace(solver="dense") if post.solver.startswith("grid") else post.gp
-    found, expected = post.update(NEW, first_rows(kind)), gp.condition(*joined)
+    changes = {"solver": "dense"} if post.solver.startswith("grid") else {}
+    expected = post.averaging([(w, one.gp.replace(**changes).condition(*joined)) for w, one in post.members])
+    found = post.update(NEW, first_rows(kind))
     assert_close(found.predict(X).mean, expected.predict(X).mean, 1e-7)
     assert_close(found.log_likelihood, expected.log_likelihood, 1e-7)
 
@@ -115,7 +137,7 @@ def arguments(post, kind):
         post.loo("column")
     with pytest.raises(ValueError, match="count is"):
         post.sample(NEW, 0)
-    assert post.members == [(1.0, post)]
+    assert post.members[0][1].gp is post.gp and sum(weight for weight, _ in post.members) == pytest.approx(1)
 
 
 def frame(post, kind):

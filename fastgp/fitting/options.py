@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -50,6 +51,23 @@ class Fitted(Generic[Learned]):
     score: float  # the log likelihood plus the log prior
     factorisation: Factorisation | None = None  # at the final parameters, if it is the one `condition` would make
     freedom: float = 0.0  # how many parameters the data determine
+    # Models to average with this one, each with its weight, heaviest first. This one has the weight that they leave.
+    others: tuple[tuple[float, Fitted[Learned]], ...] = ()
+
+    @staticmethod
+    def averaging(members: Iterable[tuple[float, Fitted[Any]]]) -> Fitted[Any]:
+        """For weights in any order and of any sum. The heaviest member's report speaks for all.
+
+        A member's prior may have a warp of its own, and its factorisation is then of the warped data.
+        """
+        flat = [(weight * share, one) for weight, member in members for share, one in member.members if weight > 0]
+        (_, first), *others = sorted(flat, key=lambda member: -member[0])
+        total = sum(weight for weight, _ in flat)
+        return replace(first, others=tuple((float(weight / total), one) for weight, one in others))
+
+    @property
+    def members(self) -> list[tuple[float, Fitted[Learned]]]:
+        return [(1.0 - sum(weight for weight, _ in self.others), replace(self, others=())), *self.others]
 
     def noting(self, *choices: str) -> Fitted[Learned]:
         return replace(self, report=replace(self.report, choices=(*self.report.choices, *choices)))

@@ -124,11 +124,21 @@ class _Reader:
             raise ValueError(f"its format is {document['format']!r}")
         if document["version"] not in range(1, VERSION + 1):
             raise _NewerFile(f"has format version {document['version']!r}")
+        _check_names(data := self.data(document["data"]))
+        first = self.model_on(data, document)
+        others = [(float(entry["weight"]), self.model_on(data, entry)) for entry in document.get("others", ())]
+        members = [(1.0 - sum(weight for weight, _ in others), first), *others]
+        if not all(weight > 0 for weight, _ in members):
+            raise ValueError("the weights of its members are not shares of one")
+        if any(repr(one.conditioned.classes) != repr(first.conditioned.classes) for _, one in others):
+            raise ValueError("its members differ in their classes")
+        return first.averaging(members)
+
+    def model_on(self, data: Data, document: dict[str, Any]) -> Posterior:
         report = None if document["report"] is None else _report(document["report"])
-        data, appended = self.data(document["data"]), document.get("appended", 0)
+        appended = document.get("appended", 0)
         if not isinstance(appended, int) or not 0 <= appended < data.n:
             raise ValueError(f"it has {appended!r} rows appended, of {data.n}")
-        _check_names(data)
         model = self.built(document["model"])
         if saved_name(type(model)) not in MODELS:
             raise ValueError(f"it holds a {type(model).__name__}, which is not a model")

@@ -11,17 +11,18 @@ import json
 import math
 import os
 import zipfile
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from fastgp.data.dataset import Data
-from fastgp.fitting.report import Report
 from fastgp.io.files import replacing
 from fastgp.io.registry import saved_name
 from fastgp.linalg.arrays import Array
 from fastgp.parameters import Component, Fixed
 from fastgp.version import __version__
+
+if TYPE_CHECKING:
+    from fastgp.posterior.base import Posterior
 
 FORMAT, VERSION, DOCUMENT = "fastgp", 2, "model.json"
 LARGEST_DOCUMENT = 64 << 20
@@ -62,14 +63,22 @@ class _Writer:
         arguments = {name: self.plain(item, f"{path}.{name}") for name, item in _keywords(value).items()}
         return {"class": kind, "arguments": arguments}
 
+    def member(self, posterior: Posterior[Any], prefix: str = "") -> dict[str, Any]:
+        report = posterior.report and _keywords(posterior.report)
+        return {
+            "model": self.plain(posterior.gp, f"{prefix}model"),
+            "appended": posterior.conditioned.appended,
+            "report": report and {name: self.plain(item, prefix + name) for name, item in report.items()},
+        }
 
-def save(path: Place, model: Component, data: Data, report: Report | None, appended: int) -> None:
-    writer = _Writer()
+
+def save(path: Place, posterior: Posterior[Any]) -> None:
+    writer, data, ((_, first), *others) = _Writer(), posterior.data, posterior.members
     document = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
-        "model": writer.plain(model, "model"),
+        **writer.member(first),
         "data": {
             **{name: writer.plain(getattr(data, name), name) for name in ("X", "Y", "y_var", "is_vector")},
             **{kind: writer.plain(values, kind) for kind, values in data.per_value.items()},
@@ -77,8 +86,7 @@ def save(path: Place, model: Component, data: Data, report: Report | None, appen
             "columns": data.columns and [dataclasses.asdict(column) for column in data.columns],
             "outputs": data.named_outputs,
         },
-        "appended": appended,
-        "report": report and {name: writer.plain(item, name) for name, item in _keywords(report).items()},
+        "others": [{"weight": weight, **writer.member(one, f"others.{j}.")} for j, (weight, one) in enumerate(others)],
     }
     text = json.dumps(document, indent=1).encode()
     if len(text) > LARGEST_DOCUMENT:

@@ -76,6 +76,9 @@ class Gaussian(Noisy):
     def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
         return mean + special().ndtri(probability) * np.sqrt(variance + self.noise)
 
+    def averaged_cdf(self, y: Array, mean: Array, variance: Array) -> Array:
+        return special().ndtr((y - mean) / np.sqrt(variance + self.noise))
+
     def censored(self, side: float) -> Likelihood:
         return NormalTail(side, self.noise)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -16,6 +17,7 @@ from fastgp.fitting.report import Report
 from fastgp.io.writing import Place, save
 from fastgp.linalg.arrays import Array, Indices, require_count
 from fastgp.linalg.memory import require_memory
+from fastgp.posterior.averaged import Averaged
 from fastgp.posterior.conditioned import Conditioned, Query
 from fastgp.posterior.gradients import Gradient
 from fastgp.posterior.prediction import Headings, Prediction
@@ -36,7 +38,7 @@ def _check_by(by: str) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Generic[AnyModel]):
-    """Immutable. `gp` is the prior at its final parameters.
+    """Immutable. `gp` is the prior at its final parameters: in an average, that of the heaviest of the `members`.
 
     Under a likelihood, `covariance`, `sample`, `gradient`, `relevance` and `output_correlation` are of the latent
     functions. Under a warp, the last two are of the transformed outputs.
@@ -44,6 +46,12 @@ class Posterior(Generic[AnyModel]):
 
     gp: AnyModel
     conditioned: Conditioned
+
+    @staticmethod
+    def averaging(members: Sequence[tuple[float, Posterior[AnyModel]]]) -> Posterior[AnyModel]:
+        """For weights that add up to one, heaviest first."""
+        first = members[0][1]
+        return first if len(members) == 1 else Posterior(first.gp, Averaged(members))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"gp": self.gp, "conditioned": self.conditioned}
@@ -60,7 +68,7 @@ class Posterior(Generic[AnyModel]):
     @property
     def members(self) -> list[tuple[float, Posterior[AnyModel]]]:
         """The models behind the predictions as (weight, posterior) pairs, heaviest first."""
-        return [(1.0, self)]
+        return list(self.conditioned.members) or [(1.0, self)]
 
     @property
     def factorisation(self) -> Factorisation:
@@ -82,7 +90,7 @@ class Posterior(Generic[AnyModel]):
 
     @property
     def converged(self) -> bool:
-        is_fitted = self.report is None or self.report.converged
+        is_fitted = all(member.report is None or member.report.converged for _, member in self.members)
         return is_fitted and all(part.converged for part in self.conditioned.factorisations)
 
     @property
@@ -231,8 +239,13 @@ class Posterior(Generic[AnyModel]):
         gp = self.gp.suited_to(Data(points, *as_counted(values, beside), named_outputs=data.named_outputs))
         data = data.extended(points, values, **beside).owned()
         if gp is not self.gp:
-            return gp.suited_to(data).posterior(data, self.report)
-        return Posterior(gp, self.conditioned.extended(data))
+            return self.averaging([(w, one.gp.suited_to(data).posterior(data, one.report)) for w, one in self.members])
+        return self.extended(data)
+
+    def extended(self, data: Data) -> Posterior[AnyModel]:
+        """`update`, for checked data that begin with its own."""
+        found = self.conditioned.extended(data)
+        return Posterior(found.members[0][1].gp if found.members else self.gp, found)
 
     @cached_property
     def _relevance(self) -> Array:
@@ -258,7 +271,7 @@ class Posterior(Generic[AnyModel]):
 
     def save(self, path: Place) -> None:
         """Write the parameters and the training data to one file, atomically, for `fastgp.load`."""
-        save(path, self.gp, self.data, self.report, self.conditioned.appended)
+        save(path, self)
 
     def __str__(self) -> str:
         return summarise(self)

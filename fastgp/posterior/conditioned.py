@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fastgp.solvers.protocol import Factorisation
 
 if TYPE_CHECKING:
     from fastgp.fittable import Fittable
+    from fastgp.posterior.base import Posterior
 
 
 class Query(NamedTuple):
@@ -39,6 +40,7 @@ class Conditioned(ABC):
     """A model conditioned on data. Results come shaped as the user's Y was."""
 
     appended = 0  # how many of the last rows `extended` added to the factorisation of the others
+    members: Sequence[tuple[float, Posterior[Any]]] = ()  # if it is an average
 
     def __init__(self, model: Fittable, data: Data, report: Report | None) -> None:
         self.model, self.data, self.report = model, data, report
@@ -68,6 +70,10 @@ class Conditioned(ABC):
     def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
         """New values of Y as `data` holds them. If `partial`, a table may leave some outputs out."""
         return self.data.values(name, Y, rows, partial)
+
+    def allows(self, Y: Array) -> bool:
+        """Whether such values can be observed, as far as a warp decides that."""
+        return True
 
     def extended(self, data: Data) -> Conditioned:
         """The same model on data that begin with its own."""

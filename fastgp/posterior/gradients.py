@@ -20,6 +20,7 @@ class Gradient:
 
     mean: Array
     _latent_std: Callable[[], Array] = field(repr=False)
+    _function_mean: Array | None = field(default=None, repr=False)  # where that is not an observation's mean
 
     @cached_property
     def latent_std(self) -> Array:

@@ -54,6 +54,18 @@ class Prediction(ABC):
     @abstractmethod
     def _output_covariance(self) -> Array: ...
 
+    @property
+    def _function_mean(self) -> Array:
+        """What `latent_std` is measured from."""
+        return self.mean
+
+    def _support(self) -> tuple[Array | float, Array | float]:
+        """Only values strictly between these can be scored."""
+        return -np.inf, np.inf
+
+    def _cdf(self, values: Array) -> Array:
+        return np.exp(self._log_tail(values, -1))
+
     def with_headings(self, headings: Headings) -> Prediction:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, headings=headings)

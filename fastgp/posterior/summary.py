@@ -66,7 +66,11 @@ def summary_rows(posterior: Posterior[Any]) -> list[tuple[str, str]]:
     if data.named_outputs:
         rows.append(("outputs", _names(outputs)))
     rows += [("chosen", choice) for choice in (report.choices if report else ())]
-    rows += gp.described()
+    if len(members := posterior.members) == 1:
+        rows += gp.described()
+    for position, (weight, member) in enumerate(members if len(members) > 1 else (), 1):
+        rows.append((f"member {position}", f"weight {weight:.2f}"))
+        rows += [(f"  {label}", text) for label, text in member.gp.described()]
     rows.append(("relevance", _relevance(posterior.relevance(), inputs)))
     if data.m > 1:
         with suppress(NotJointlyNormal):

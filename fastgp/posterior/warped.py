@@ -16,6 +16,7 @@ from fastgp.posterior.distributions.warped import (
     hermite_coefficients,
     mapped_covariance,
     normal_nodes,
+    support,
     warped_moments,
 )
 from fastgp.posterior.gradients import Gradient
@@ -46,6 +47,10 @@ class Warped(Conditioned):
     @property
     def log_likelihood(self) -> float:
         return self.unwarped.log_likelihood + self.warp.log_jacobian(self.data)
+
+    def allows(self, Y: Array) -> bool:
+        low, high = support(self.warp, Y.shape)
+        return not ((low >= Y) | (high <= Y)).any()
 
     def extended(self, data: Data) -> Warped:
         return Warped(self.unwarped.extended(self.warp.applied(data)), self.warp, data)
@@ -88,13 +93,14 @@ class Warped(Conditioned):
         warp, slopes, z = self.warp, self.unwarped.gradient(X), self.unwarped.predict(Query(X))
         std_slopes = slopes.latent_std * (z.latent_std / np.maximum(z.std, 1e-300))[..., None]
         centre, latent_std = warped_moments(warp, z.mean, z.latent_std)
-        of_mean, of_variance = np.zeros_like(slopes.mean), np.zeros_like(slopes.mean)
+        of_mean, of_function, of_variance = np.zeros((3, *slopes.mean.shape))
         for node, weight in normal_nodes():
             of_mean += weight * warp.inverse_slope(z.mean + node * z.std)[..., None] * (slopes.mean + node * std_slopes)
             latent = z.mean + node * z.latent_std
-            pull = (warp.inverse(latent) - centre) * warp.inverse_slope(latent)
-            of_variance += weight * pull[..., None] * (slopes.mean + node * slopes.latent_std)
-        return Gradient(of_mean, (of_variance / np.maximum(latent_std, 1e-300)[..., None]).copy)
+            moves = weight * warp.inverse_slope(latent)[..., None] * (slopes.mean + node * slopes.latent_std)
+            of_function += moves
+            of_variance += (warp.inverse(latent) - centre)[..., None] * moves
+        return Gradient(of_mean, (of_variance / np.maximum(latent_std, 1e-300)[..., None]).copy, of_function)
 
     def output_correlation(self) -> Array:
         return self.unwarped.output_correlation()

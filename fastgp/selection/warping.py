@@ -60,4 +60,5 @@ def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
             break
         best, warp = again, moved
     report = replace(best.report, choices=choices, evaluations=options.progress.count)
-    return replace(best, prior=best.prior.replace(warp=warp), report=report)
+    members = replace(best, report=report).members
+    return Fitted.averaging((weight, replace(one, prior=one.prior.replace(warp=warp))) for weight, one in members)

@@ -83,6 +83,11 @@ class StudentPrediction(EllipticalPrediction):
 
         return self.mean + stdtrit(self.df, probability) * self.scale
 
+    def _log_tail(self, values: Array, side: float) -> Array:
+        from scipy.special import stdtr
+
+        return np.log(np.maximum(stdtr(self.df, side * (self.mean - values) / self.scale), 1e-300))
+
     def _standard_log_density(self, squared_distance: Array, dimensions: Array | int) -> Array:
         from scipy.special import betaln, gammaln
 

@@ -37,6 +37,10 @@ class LatentPrediction(Prediction):
     def latent_mean(self) -> Array:
         return self._latent_mean
 
+    @property
+    def _function_mean(self) -> Array:
+        return self._latent_mean
+
     @cached_property
     def latent_covariance(self) -> Array:
         self._require_room_for_covariances()
@@ -83,6 +87,14 @@ class LikelihoodPrediction(LatentPrediction):
 
     def _log_density(self, values: Array) -> Array:
         return self._gathered(lambda part, *arrays: part.tilted(*arrays)[0], values)
+
+    def _cdf(self, values: Array) -> Array:
+        def below(part: Likelihood, y: Array, *latent: Array) -> Array:
+            if isinstance(part, Bernoulli | Ordinal):
+                return np.sum(part.probabilities(*latent), axis=1, where=getattr(part, "values", (0, 1)) <= y[:, None])
+            return part.averaged_cdf(y, *latent)
+
+        return self._gathered(below, values)
 
     def _log_tail(self, values: Array, side: float) -> Array:
         return self._gathered(lambda part, *arrays: part.censored(side).tilted(*arrays)[0], values)

@@ -28,6 +28,10 @@ def normal_nodes() -> Iterator[tuple[float, float]]:
     return zip(*_quadrature(), strict=True)
 
 
+def support(warp: Warp, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    return warp.inverse(np.full(shape, -np.inf)), warp.inverse(np.full(shape, np.inf))
+
+
 def warped_moments(warp: Warp, mean: Array, std: Array) -> tuple[Array, Array]:
     """The mean and std of y for a normal z, summed around the median so that a small std does not cancel."""
     median, first, second = warp.inverse(mean), np.zeros_like(mean), np.zeros_like(mean)
@@ -72,6 +76,13 @@ class WarpedPrediction(Prediction):
         if known is not None:
             np.copyto(wide(mean), known, where=~np.isnan(known))
         return WarpedPrediction(mean, std, warped_moments(warp, z.mean, z.latent_std)[1], z, warp)
+
+    @property
+    def _function_mean(self) -> Array:
+        return warped_moments(self.warp, self.unwarped.mean, self.unwarped.latent_std)[0]
+
+    def _support(self) -> tuple[Array, Array]:
+        return support(self.warp, self.mean.shape)
 
     def _forward(self, values: Array) -> Array:
         return self.warp.forward(wide(values)).reshape(values.shape)
