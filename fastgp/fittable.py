@@ -1,4 +1,4 @@
-"""The methods of any model that take data: check it once, deal with a warp, and delegate."""
+"""The methods of any model that take data: check it once, deal with a warp and missing inputs, and delegate."""
 
 from __future__ import annotations
 
@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastgp.aliases import Seed, TableLike
 from fastgp.data.dataset import Data, prepare
+from fastgp.data.missing import Filler
 from fastgp.fitting.binding import bind
 from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.report import Report
+from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import require_memory
+from fastgp.lowering.scales import Scales
 from fastgp.parameters import Component, describe
+from fastgp.posterior.absence import learn_with_filler, with_filler
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned
+from fastgp.posterior.missing import OverMissingInputs
 from fastgp.posterior.normal import NormalRegression
 from fastgp.posterior.warped import Warped
 from fastgp.runtime.progress import Progress
@@ -46,10 +51,11 @@ def _excess_weight(data: Data, report: Report) -> float:
 
 
 class Fittable(Component):
-    """A model supplies `check_data`, `factorise`, `evidence` and `learn`, which see checked data and no warp."""
+    """A model supplies `check_data`, `factorise`, `evidence` and `learn`, which see filled data and no warp."""
 
     warp: Any = None
     _names_seen: dict[str, tuple[str, ...]] = {}  # of the tables that a posterior's parameters are for
+    filler: Filler | None = None  # what a posterior of data with missing inputs did about them
 
     if TYPE_CHECKING:
         solver: Any
@@ -77,7 +83,23 @@ class Fittable(Component):
         """The model as it takes these per-value data."""
         for kind in data.per_value.keys() - {"y_var"}:
             raise ValueError(f"{type(self).__name__} takes no {kind}; use a GP")
+        return self._unless_warped(data)
+
+    def _unless_warped(self: Self, data: Data) -> Self:
+        if self.warp is not None and data.y_var is not None:
+            raise ValueError("y_var is in Y's units, so it cannot go with a warp; transform Y and y_var yourself")
         return self
+
+    def kinds_for_filler(self, data: Data) -> tuple[str, ...]:
+        """The per-value data in which its solver can be told what a row's missing inputs do."""
+        return ()
+
+    def filled(self, data: Data) -> Data:
+        return data if self.filler is None else self.filler.applied(data)
+
+    def latent_variance(self, data: Data) -> Array:
+        """Roughly, of each latent function and its noise over the rows."""
+        return Scales.of(data).y_variance
 
     def _bound_to(
         self: Self, X: TableLike, Y: TableLike, beside: Beside, max_memory: float | None = None
@@ -104,6 +126,13 @@ class Fittable(Component):
         """What computes for this model's posterior. Like the methods above, it sees no warp."""
         return NormalRegression(self, data, report, factorisation, appended)
 
+    def unwarped(
+        self, data: Data, report: Report | None = None, factorisation: Factorisation | None = None, appended: int = 0
+    ) -> OverMissingInputs:
+        """`conditioned`, on data that are yet to be warped and filled."""
+        model, data = (self, data) if self.warp is None else (self.replace(warp=None), self.warp.applied(data))
+        return OverMissingInputs(model.conditioned(model.filled(data), report, factorisation, appended), data)
+
     def posterior(
         self: Self,
         data: Data,
@@ -113,10 +142,8 @@ class Fittable(Component):
     ) -> Posterior[Self]:
         """The posterior on checked data. Without a factorisation, it makes one on first use."""
         model = self.at(_names_seen=_column_names(data)) if data.columns or data.named_outputs else self
-        if self.warp is None:
-            return Posterior(model, self.conditioned(data, report, factorisation, appended))
-        unwarped = self.replace(warp=None).conditioned(self.warp.applied(data), report, factorisation, appended)
-        return Posterior(model, Warped(unwarped, self.warp, data))
+        unwarped = self.unwarped(data, report, factorisation, appended)
+        return Posterior(model, unwarped if self.warp is None else Warped(unwarped, self.warp, data))
 
     def described(self) -> list[tuple[str, str]]:
         """Labels and texts for a summary."""
@@ -125,6 +152,7 @@ class Fittable(Component):
 
     def _evidence(self, X: TableLike, Y: TableLike, beside: Beside, differentiate: bool) -> Evidence:
         model, data = self._bound_to(X, Y, beside)
+        data = with_filler(model, data).filled(data)
         if self.warp is None:
             value, gradient = model.evidence(data, differentiate)
             gradient.pop("Y", None)
@@ -163,9 +191,17 @@ class Fittable(Component):
     ) -> Posterior[Self]:
         """The posterior at exactly these parameters."""
         model, data = self._bound_to(X, Y, beside | {"y_var": y_var}, max_memory)
-        posterior = model.posterior(data.owned())
+        posterior = with_filler(model, data).posterior(data.owned())
         posterior.conditioned.factorisations  # noqa: B018 - so that any error in the model shows now
         return posterior
+
+    def learned(self, data: Data, options: Options, filler: Filler | None = None) -> Fitted[Any]:
+        """`learn`, under any warp and filler."""
+        data = data if filler is None else filler.applied(data)
+        fitted = self.learn(data, options) if self.warp is None else learn_warped(self, data, options)
+        if filler is fitted.prior.filler:
+            return fitted
+        return Fitted.averaging((w, replace(one, prior=one.prior.at(filler=filler))) for w, one in fitted.members)
 
     def fit(
         self: Self,
@@ -211,8 +247,10 @@ class Fittable(Component):
             )
         rows = data.written_out(FEW_ROWS)
         with Progress(progress) as counter:
-            options = Options(counter, seed, restarts, starts, objective, priors, tolerance, effort)
-            learn = model.learn if self.warp is None else partial(learn_warped, model)
+            options = Options(
+                counter, seed, restarts, starts, objective, priors, tolerance, effort, may_widen=y_var is None
+            )
+            learn = partial(learn_with_filler, model) if data.lacks_inputs else model.learned
             fitted = learn(rows, options)
             if (excess := _excess_weight(data, fitted.report)) > 1:
                 rows = data = replace(data, per_value={**data.per_value, "weights": data.filled("weights") / excess})

@@ -19,7 +19,7 @@ from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
 from fastgp.inference.choice import check_inference, is_inference
 from fastgp.kernels import Kernel
-from fastgp.likelihoods import Gaussian, Likelihood, Tobit, as_likelihood, labels
+from fastgp.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, Tobit, as_likelihood, labels
 from fastgp.likelihoods.beside import check_kinds, check_values
 from fastgp.linalg.arrays import Array, as_points
 from fastgp.means import Mean
@@ -28,9 +28,12 @@ from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.likelihood import ThroughLikelihood, check_codes, refuse_known_variance
 from fastgp.selection.default import fit_prior
 from fastgp.selection.route import factorise_latent
-from fastgp.solvers.choice import check_solver, choose, for_evidence
+from fastgp.solvers.choice import allows_any_kernel, check_solver, choose, for_evidence, resolved
 from fastgp.solvers.protocol import Differentiable, Factorisation, Solver
+from fastgp.solvers.structured import Grid
 from fastgp.warps import Warp, as_warp
+
+MOST_VALUES_WITHOUT_STRUCTURE = 2000
 
 
 class GP(Prior, Fittable):
@@ -106,11 +109,30 @@ class GP(Prior, Fittable):
     def suited_to(self, data: Data) -> GP:
         if not isinstance(self.likelihood, Likelihood):
             check_kinds([], data.per_value)
-            return self.replace(likelihood=Tobit()).suited_to(data) if "censored" in data.per_value else self
+            if "censored" in data.per_value:
+                return self.replace(likelihood=Tobit()).suited_to(data)
+            return self._unless_warped(data)
         refuse_known_variance(data.y_var, self.likelihood)
         check_kinds(parts := self.likelihood.per_output(data.m), data.per_value)
         check_values(parts, data.Y, data.filled("trials"), data.filled("censored"), data.named_outputs)
         return self
+
+    def kinds_for_filler(self, data: Data) -> tuple[str, ...]:
+        """Noise that differs between rows would cost many values of several outputs their Kronecker structure."""
+        if isinstance(resolved(self.solver), Grid):  # which a trial's draws would scatter
+            return ()
+        if isinstance(self.likelihood, Likelihood):  # one label says too little for its blur to matter
+            is_sharp = not all(isinstance(part, Bernoulli | Categorical) for part in self.likelihood.per_output(data.m))
+            return ("blur", "offset") if is_sharp else ("offset",)
+        is_affordable = (
+            data.m == 1 or data.count <= MOST_VALUES_WITHOUT_STRUCTURE or self.solver not in ("auto", "exact")
+        )
+        return ("y_var", "offset") if allows_any_kernel(self.solver) and is_affordable else ("offset",)
+
+    def latent_variance(self, data: Data) -> Array:
+        if isinstance(self.likelihood, Likelihood):
+            return super().latent_variance(self.likelihood.latent_guesses(self.likelihood.latent_data(data)))
+        return super().latent_variance(data.less_offset())
 
     def check_data(self, data: Data) -> None:
         if isinstance(self.likelihood, Likelihood):

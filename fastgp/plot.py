@@ -79,11 +79,15 @@ def _most_relevant(posterior: Posterior, count: int) -> list[int]:
     return sorted(np.lexsort((-relevances, np.isin(range(data.d), data.categorical_columns)))[:count].tolist())
 
 
+def _present(data: Data, position: int) -> Array:
+    return data.X[~np.isnan(data.X[:, position]), position]
+
+
 def _typical_row(data: Data, at: Mapping[Key, Any] | None) -> Array:
     """Each column's median or commonest category, unless `at` gives it a value."""
-    row = np.median(data.X, axis=0)
+    row = np.nanmedian(data.X, axis=0)
     for position in data.categorical_columns:
-        codes, counts = np.unique(data.X[:, position], return_counts=True)
+        codes, counts = np.unique(_present(data, position), return_counts=True)
         row[position] = codes[counts.argmax()]
     for key, value in (at or {}).items():
         position = _position("at", key, data.input_names)
@@ -97,7 +101,7 @@ def _as_numbers(argument: str, data: Data, position: int, values: Any) -> Array:
 
 
 def _sweep(data: Data, position: int, count: int, limits: Any = None) -> Array:
-    values = data.X[:, position]
+    values = _present(data, position)
     if position in data.categorical_columns:
         return np.unique(values)
     low, high = (values.min(), values.max()) if limits is None else _as_numbers("limits", data, position, limits)
@@ -108,7 +112,7 @@ def _shown(data: Data, position: int, values: Array) -> np.ndarray:
     """A column's numbers as an axis takes them: dates as dates, and categories by rank."""
     kind = _column(data, position).kind
     if kind == "category":
-        return np.searchsorted(np.unique(data.X[:, position]), values)
+        return np.searchsorted(np.unique(_present(data, position)), values)
     return tables.EPOCH + np.rint(values * 86_400e6).astype("timedelta64[us]") if "datetime" in kind else values
 
 
@@ -116,7 +120,7 @@ def _label_axis(axis: Any, data: Data, position: int) -> None:
     column = _column(data, position)
     axis.set_label_text(data.input_names[position] + (" (days)" if column.kind == "duration" else ""), **LITERAL)
     if column.kind == "category":
-        codes = np.unique(data.X[:, position])
+        codes = np.unique(_present(data, position))
         _name_ticks(axis, [column.categories[int(code)] if column.categories else f"{code:g}" for code in codes])
     elif "datetime" in column.kind:
         axis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axis.get_major_locator()))
@@ -182,7 +186,7 @@ def fit(
     band = None if _classes(posterior) else [wide(end) for end in prediction.interval(level)]
     axes = _axes(ax, len(chosen), 1, (8, 1.6 + 1.6 * len(chosen)), sharex=True)
     for panel, j in zip(axes, chosen, strict=True):
-        seen, is_coded = ~np.isnan(Y[:, j]), along in data.categorical_columns
+        seen, is_coded = ~np.isnan(Y[:, j] + data.X[:, along]), along in data.categorical_columns
         # With other inputs the data lie off this slice, so they fade.
         _dots(
             panel, _shown(data, along, data.X[seen, along]), Y[seen, j], alpha=0.9 if data.d == 1 else 0.3, label="data"
@@ -230,7 +234,8 @@ def surface(
         (name, wide(prediction.mean), "viridis"),
         (f"latent std of {names[j]}", wide(prediction.latent_std), "magma_r"),
     ]
-    axes, seen = _axes(ax, 1, 2, (10, 4), sharex=True, sharey=True), ~np.isnan(data.Y[:, j % data.m])
+    axes = _axes(ax, 1, 2, (10, 4), sharex=True, sharey=True)
+    seen = ~np.isnan(data.Y[:, j % data.m] + data.X[:, pair].sum(axis=1))
     x, y = (_shown(data, position, values) for position, values in zip(pair, steps, strict=True))
     for panel, (title, values, colours) in zip(axes, maps, strict=True):
         mesh = panel.pcolormesh(

@@ -40,7 +40,10 @@ def _is_mixed(X: Any) -> bool:
     """Whether it is an array with text or dates in it, which scikit-learn's checks would refuse."""
     if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
         return False
-    return X.dtype.kind in "UMm" or X.dtype == object and any(isinstance(cell, str | date) for cell in X[0])
+    if X.dtype != object:
+        return X.dtype.kind in "UMm"
+    first = X[0] if not tables.nulls(X[0]).any() else X.flat  # a gap does not show what its column holds
+    return any(isinstance(cell, str | date) for cell in first)
 
 
 def _nested(part: Component, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -64,7 +67,7 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = True
+        tags.input_tags.categorical = tags.input_tags.allow_nan = True
         return tags
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -95,7 +98,7 @@ class _Estimator(BaseEstimator):
         if _is_mixed(X):
             X = X.astype(object) if X.dtype.kind == "U" else X
         elif not (_is_plain(X, 2) or tables.is_table(X)):
-            X = check_array(X, estimator=self, input_name="X")
+            X = check_array(X, ensure_all_finite="allow-nan", estimator=self, input_name="X")
         if self.optimize:
             options = {name: getattr(self, name) for name in ("effort", "restarts", "objective")}
             options["seed"] = _seed(self.random_state)
@@ -120,7 +123,9 @@ class _Estimator(BaseEstimator):
             check_is_fitted(self)
         if _is_plain(X, 2) and X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self):
             return X
-        return X if hasattr(X, "columns") or tables.is_table(X) or _is_mixed(X) else validate_data(self, X, reset=False)
+        if hasattr(X, "columns") or tables.is_table(X) or _is_mixed(X):
+            return X
+        return validate_data(self, X, reset=False, ensure_all_finite="allow-nan")
 
     @property
     def feature_importances_(self) -> Array:

@@ -28,8 +28,6 @@ class Warp(Component):
     scale: Any = 1.0
 
     def applied(self, data: Data) -> Data:
-        if data.y_var is not None:
-            raise ValueError("y_var is in Y's units, so it cannot go with a warp; transform Y and y_var yourself")
         return replace(data, Y=self.forward(data.Y))
 
     def _logs(self, Y: Array, name: str = "Y") -> Array:

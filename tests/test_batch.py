@@ -65,7 +65,7 @@ def test_a_generator_may_refill_its_arrays():
 def test_results_carry_no_factors():
     ((X, y),) = simulate(1, rows=150)
     (posterior,) = fit_many([(X, y, 0.001)], n_jobs=1)
-    assert vars(posterior.conditioned)["_factorisation"] is None
+    assert vars(posterior.conditioned.inner)["_factorisation"] is None
     assert len(pickle.dumps(posterior)) < 150 * 150
     np.testing.assert_allclose(posterior.mean(X), fastgp.fit(X, y, 0.001).mean(X))
 

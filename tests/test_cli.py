@@ -140,7 +140,6 @@ FAULTS = {
     "row 4, column 'x': '1.234' is not a number": with_cell(4, "x", "1@234")
     .translate(str.maketrans(",.@", ";,."))
     .strip(),
-    "row 5, column 'x': this input is missing": with_cell(5, "x", ""),
     "row 5, column 'b': the value is infinite": with_cell(5, "b", "inf"),
     "row 2, column 'day': '01/01/2024' is not a date": day_first(CLEAN),
     "as in --date-format '%m/%d/%Y'\n": day_first(CLEAN, "%m/%d/%Y"),
@@ -340,10 +339,21 @@ def test_time_zones_are_converted_and_never_assumed(run):
 
 def test_incomplete_rows_and_new_categories_are_reported(run, model):
     write("t.csv", with_cell(3, "x", "NA", with_cell(4, "site", "nort")))
-    assert "row 3, column 'x'" in run("predict model t.csv -o out.csv", 1)
     assert json.loads(run("predict model t.csv -o out.csv --skip-incomplete --json")) == {"rows": ROWS, "skipped": 1}
     assert "'nort'" in run.shown.err
     assert np.flatnonzero(read("out.csv")["a_mean"] == "").tolist() == [1]
+
+
+def test_missing_inputs_are_fitted_and_predicted(run):
+    write("t.csv", with_cell(3, "x", "NA", with_cell(4, "site", "", with_cell(5, "day", ""))))
+    run("fit t.csv --outputs a,b --ignore id -o model")
+    post = fastgp.load("model")
+    assert post.data.n == ROWS and np.isnan(post.data.X).sum() == 3
+    assert "x (1 row" in run("show model") and "rmse" in run("evaluate model t.csv --json")
+    assert json.loads(run("predict model t.csv -o out.csv --json")) == {"rows": ROWS, "skipped": 0}
+    np.testing.assert_allclose(read("out.csv")["a_std"].astype(float), post.predict(post.data.X).std[:, 0], 1e-5)
+    write("t.csv", "x,z,a\n1,,2\n2,,3\n")
+    assert "the input 'z' has no value" in run("fit t.csv --outputs a -o model", 1)
 
 
 def test_no_input_and_no_column_is_overwritten(run, model):

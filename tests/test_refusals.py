@@ -17,7 +17,7 @@ def spoiled(array, value):
 
 
 BAD_VALUES = {
-    r"X has NaN in column 1, first at row 4": lambda: fit(spoiled(X, np.nan), y),
+    r"X has no value in column 0": lambda: fit(X * np.nan, y),
     r"X has inf in column 1, first at row 4": lambda: gp.condition(X, y).predict(spoiled(X, np.inf)),
     r"Z has NaN in column 1, first at row 4": lambda: sqdist(X, spoiled(X, np.nan)),
     r"X has -inf in column 1, first at row 4": lambda: sqdist(spoiled(X, -np.inf), X),

@@ -105,9 +105,7 @@ def test_outputs_are_matched_by_name(table, inputs, outputs):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"size": [1.0, 2.0, None] + [0.0] * (N - 3)}, ValueError, "NaN in column 'size', first at row 2"),
-        ({"soil": ["clay", None] + ["sand"] * (N - 2)}, ValueError, "column 'soil', first at row 1"),
-        ({"when": [None] + [START] * (N - 1)}, ValueError, "column 'when', first at row 0"),
+        ({"size": [1.0, None, np.inf] + [0.0] * (N - 3)}, ValueError, "inf in column 'size', first at row 2"),
         ({"size": ["big"] * N}, TypeError, "text values in column 'size'; expected number"),
         ({"when": np.zeros(N)}, TypeError, "number values in column 'when'; expected datetime"),
         ({"when": [START.replace(tzinfo=dt.timezone.utc)] * N}, TypeError, "zoned datetime values in column 'when'"),
@@ -308,8 +306,7 @@ def test_every_spelling_of_a_category_is_the_same():
     assert len(classifier.classes) == 3 and classifier.data.count == 6
     prediction = classifier.predict([0, 1, 2])
     assert_close(prediction.log_density(respelled), prediction.log_density(TOWNS))
-    with pytest.raises(ValueError, match="NaN in column 'c', first at row 1"):
-        BY_TOWN.mean({"c": ["Bern", " "]})
+    assert_close(BY_TOWN.mean({"c": ["Bern", " "]}), BY_TOWN.mean({"c": ["Bern", None]}))
 
 
 def test_a_slip_in_new_rows_is_matched_and_reported():

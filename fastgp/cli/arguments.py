@@ -117,7 +117,7 @@ def _add_model(command: Parser) -> None:
 
 def _add_reading(command: Parser, incomplete: str) -> None:
     add = command.add_argument_group("reading tables").add_argument
-    add("--skip-incomplete", action="store_true", help=f"{incomplete} rows that lack an input, instead of stopping")
+    add("--skip-incomplete", action="store_true", help=f"{incomplete} rows that lack an input")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or , (default: as the file shows)")
     add("--date-format", metavar="FORMAT", help="such as '%%d/%%m/%%Y' (default: like 2024-01-31 12:00:00)")
     add("--sheet", metavar="NAME", help="of a workbook (default: the first that has the columns)")

@@ -220,12 +220,9 @@ def read_columns(rows: Rows, kinds: Mapping[str, str]) -> dict[str, Field]:
 
 
 def read_inputs(rows: Rows, kinds: Mapping[str, str], skip_incomplete: bool) -> tuple[Mask, dict[str, Field]]:
-    """Which rows have every input, and their inputs."""
+    """Which rows to use, and their inputs."""
     fields, complete = read_columns(rows, kinds), np.ones(len(rows), bool)
-    for name, field in fields.items():
-        if field.missing.any() and not skip_incomplete:
-            remedy = "fill it in, use --skip-incomplete, or fit without this column"
-            raise rows.error(int(field.missing.argmax()), name, f"this input is missing; {remedy}")
+    for field in fields.values() if skip_incomplete else ():
         complete &= ~field.missing
     return complete, fields if complete.all() else {name: field.take(complete) for name, field in fields.items()}
 

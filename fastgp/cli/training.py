@@ -53,9 +53,12 @@ class Training:
         Y = cells.read_columns(rows, self.roles.outputs)
         for name, field in Y.items():
             if field.missing.all():
-                raise ValueError(f"the output {name!r} has no value in any row that has every input")
+                where = "" if used.all() else " in any row that has every input"
+                raise ValueError(f"the output {name!r} has no value{where}")
             if field.kind == "number":
                 self._refuse_impossible(rows, name, field.values)
+        for name in [name for name, field in X.items() if field.missing.all()][:1]:
+            raise ValueError(f"the input {name!r} has no value; leave it out with --ignore or --inputs")
         values = [y.values if y.kind == "number" else np.where(y.missing, np.nan, 0.0) for y in Y.values()]
         per_value = cells.read_beside(rows, self.roles.beside, np.column_stack(values))
         # Their kinds are settled, so `fit` need not doubt them again.

@@ -13,12 +13,12 @@ import numpy as np
 from fastgp.data import tables
 from fastgp.data.tables import Column
 from fastgp.data.values import PER_VALUE, as_counted, as_outputs, as_per_value
-from fastgp.linalg.arrays import Array, Indices, Mask, as_points, column_label, read_only
+from fastgp.linalg.arrays import Array, Indices, Mask, as_points, column_label, has_nan, read_only
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    X: Array  # (n, d)
+    X: Array  # (n, d), NaN where missing. A solver sees it filled
     Y: Array  # (n, m), NaN where not observed
     per_value: Mapping[str, Array] = field(default_factory=dict)  # those of PER_VALUE that were given, each (n, m)
     is_vector: bool = False  # whether the user's Y was shaped (n,)
@@ -76,6 +76,10 @@ class Data:
         return self.count == self.Y.size
 
     @cached_property
+    def lacks_inputs(self) -> bool:
+        return has_nan(self.X)
+
+    @cached_property
     def steady_y_var(self) -> Array | None:
         """(m,): each output's known variance, or None if that differs between its observed cells."""
         if self.y_var is None:
@@ -99,7 +103,8 @@ class Data:
 
     def filled(self, kind: str) -> Array:
         """(n, m): one kind of per-value data, which is neutral if it was not given."""
-        return self.per_value[kind] if kind in self.per_value else np.full(self.Y.shape, PER_VALUE[kind].neutral)
+        neutral = PER_VALUE[kind].neutral if kind in PER_VALUE else 0.0
+        return self.per_value[kind] if kind in self.per_value else np.full(self.Y.shape, neutral)
 
     def rows(self, rows: Indices | Mask | slice) -> Data:
         per_value = {kind: values[rows] for kind, values in self.per_value.items()}
@@ -114,7 +119,7 @@ class Data:
     def points(self, name: str, X: Any) -> Array:
         """New inputs as (n*, d) numbers. A table's columns are matched by name, and others in it are ignored."""
         if type(X) is np.ndarray and X.dtype.kind == "f":
-            return as_points(name, X, self.d)
+            return as_points(name, X, self.d, may_lack=True)
         return self.admit(name, X)[0]
 
     def admit(self, name: str, X: Any) -> tuple[Array, Data]:
@@ -123,13 +128,13 @@ class Data:
         wanted = None if columns[0].name is None else [column.name or "" for column in columns]
         fields = tables.read(name, X, wanted, text=any(column.kind != "number" for column in columns))
         if fields is None:
-            return as_points(name, X, self.d), self
+            return as_points(name, X, self.d, may_lack=True), self
         if len(fields) != self.d:
             raise ValueError(
                 f"{name} has {len(fields)} columns but {self.d} are expected: {tables.listed(self.input_names)}"
             )
         points, grown = tables.encode(name, fields, columns)
-        points = as_points(name, points, names=[one.name for one in fields])
+        points = as_points(name, points, names=[one.name for one in fields], may_lack=True)
         for position in self.categorical_columns:
             codes, known, given = points[:, position], self.X[:, position], fields[position]
             if not (given.missing.all() or codes[0] in known or np.isin(codes, known).any()):
@@ -204,9 +209,9 @@ def _own(array: Array) -> Array:
 
 def _training_inputs(X: Any) -> tuple[Array, tuple[Column, ...] | None]:
     if (fields := tables.read("X", X)) is None:
-        return as_points("X", X), None
+        return as_points("X", X, may_lack=True), None
     points, columns = tables.encode("X", fields, tables.describe_columns(fields))
-    return as_points("X", points, names=[column.name for column in columns]), columns
+    return as_points("X", points, names=[column.name for column in columns], may_lack=True), columns
 
 
 def prepare(X: Any, Y: Any, *, codes: Array | None = None, **per_value: Any) -> Data:

@@ -44,7 +44,8 @@ def from_long(X: Any, output: Any, value: Any) -> Wide:
     for row in np.flatnonzero(tables.nulls(ids))[:1]:
         raise ValueError(f"output is missing at row {row}; every record needs an id")
     outputs, column = _numbered(ids)
-    place = distinct_rows(points)[1]
+    # Records that lack an input are not known to be at the same place.
+    place = np.where(np.isnan(points).any(axis=1), data.n + np.arange(data.n), distinct_rows(points)[1])
     cell = place * len(outputs) + column
     order = np.argsort(cell, kind="stable")
     repeat = np.empty(len(cell), dtype=np.intp)

@@ -22,8 +22,17 @@ def bind(model: Self, data: Data) -> Self:
     model = _rewritten(model, lambda part: _with_times(_with_positions(part, data), data))
     if not data.categorical_columns:
         return model
-    claimed = {c for _, part in model.walk() if isinstance(part, kernels.Categorical) for c in _read(part, data)}
+    claimed = _claimed(model, data)
     return _rewritten(model, lambda part: _without_codes(part, data, claimed))
+
+
+def _claimed(model: Component, data: Data) -> set[int]:
+    return {c for _, part in model.walk() if isinstance(part, kernels.Categorical) for c in _read(part, data)}
+
+
+def coded_columns(model: Component, data: Data) -> set[int]:
+    """Those that hold category codes, by the table's word or by the bound model's."""
+    return _claimed(model, data).union(data.categorical_columns)
 
 
 def _rewritten(part: Any, rewrite: Callable[[Any], Component]) -> Any:

@@ -40,7 +40,8 @@ class SoftmaxLaplace(AtMode):
 
     def linearise(self, f: Array) -> Array:
         shape, weights = self.regression.shape, self.observations.weights
-        self.p = np.exp(np.maximum(log_softmax(f.reshape(shape))[0], LEAST_LOG_PROBABILITY))
+        shifted = f if self.observations.offset is None else f + self.observations.offset
+        self.p = np.exp(np.maximum(log_softmax(shifted.reshape(shape))[0], LEAST_LOG_PROBABILITY))
         slope, W = weights * (self.observations.y - self.p.ravel()), weights * self.p.ravel()
         self.regression.place(W, slope + _weighed(W.reshape(shape), f - self.level))
         return slope

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgp.data.dataset import Data
+from fastgp.data.missing import Filler
 from fastgp.data.tables import KINDS, Column
 from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
 from fastgp.fitting.report import Report
@@ -97,7 +98,7 @@ class _Reader:
         return classes()[value["class"]](**{name: self.built(item) for name, item in value["arguments"].items()})
 
     def data(self, entry: dict[str, Any]) -> Data:
-        X = as_points("X", self.built(entry["X"]))
+        X = as_points("X", self.built(entry["X"]), may_lack=True)
         Y = as_outputs("Y", self.built(entry["Y"]), len(X))
         if np.isnan(Y).all(axis=0).any():
             raise ValueError("one of its outputs has no observed value")
@@ -144,7 +145,10 @@ class _Reader:
             raise ValueError(f"it holds a {type(model).__name__}, which is not a model")
         if model.suited_to(data) is not model:
             raise ValueError("its model is not one of its per-value data")
-        model.check_data(data)
+        if document.get("filler") or data.lacks_inputs:
+            model = model.at(filler=Filler(**{name: self.built(item) for name, item in document["filler"].items()}))
+            model.filler.check(data.d, len(model.latent_variance(data)))
+        model.check_data(model.filled(data))
         return model.posterior(data, report, appended=appended)
 
 

@@ -64,10 +64,11 @@ class _Writer:
         return {"class": kind, "arguments": arguments}
 
     def member(self, posterior: Posterior[Any], prefix: str = "") -> dict[str, Any]:
-        report = posterior.report and _keywords(posterior.report)
+        report, filler = (part and _keywords(part) for part in (posterior.report, posterior.gp.filler))
         return {
             "model": self.plain(posterior.gp, f"{prefix}model"),
             "appended": posterior.conditioned.appended,
+            "filler": filler and {name: self.plain(item, f"{prefix}filler.{name}") for name, item in filler.items()},
             "report": report and {name: self.plain(item, prefix + name) for name, item in report.items()},
         }
 

@@ -229,9 +229,12 @@ class Likelihood(Component):
         count = len(next(iter(beside.values())))
         sides, powers = beside.get("censored", np.zeros(count)), beside.get("weights", np.ones(count))
         whole = self.with_trials(beside["trials"]) if "trials" in beside else self
-        for side, is_tempered in itertools.product((0, -1, 1), (False, True)):
-            if len(positions := np.flatnonzero((sides == side) & ((powers != 1) == is_tempered))):
+        blurs = beside.get("blur", np.zeros(count))
+        for side, is_tempered, is_blurred in itertools.product((0, -1, 1), (False, True), (False, True)):
+            is_such = (sides == side) & ((powers != 1) == is_tempered) & ((blurs > 0) == is_blurred)
+            if len(positions := np.flatnonzero(is_such)):
                 part = whole.among(positions).censored(side) if side else whole.among(positions)
+                part = Blurred(part, blurs[positions]) if is_blurred else part
                 yield Tempered(part, powers[positions]) if is_tempered else part, positions
 
     def per_output(self, m: int) -> list[Likelihood]:
@@ -269,6 +272,58 @@ class Tail(Likelihood):
 
     def peak(self, y: Array) -> tuple[Array, Array | float]:
         return self.whole.peak(y)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blurred(Likelihood):
+    """Another likelihood of f plus normal noise of known variances, as at rows with missing inputs."""
+
+    whole: Likelihood
+    variance: Array
+
+    def _total(self, variance: Array | float) -> Array:
+        """Quadrature cannot differentiate in a variance that is next to nothing."""
+        return variance + np.maximum(self.variance, (0.1 * DIFFERENCE_STEP * self.whole.scale) ** 2)
+
+    def tilted(self, y: Array, mean: Array, variance: Array | float) -> Triple:
+        if mean.ndim > 1:
+            return tuple(np.stack([self.tilted(y, row, variance) for row in mean], axis=1))
+        return self.whole.tilted(y, mean, self._total(variance))
+
+    def tilted_scores(self, y: Array, mean: Array, variance: Array | float) -> dict[str, Array]:
+        return self.whole.tilted_scores(y, mean, self._total(variance))
+
+    def averaged_scores(self, y: Array, f: Array, weights: Array) -> dict[str, Array]:
+        each = [self.tilted_scores(y, row, 0.0) for row in f]
+        return {name: np.einsum("qn,q...n->...n", weights, [scores[name] for scores in each]) for name in each[0]}
+
+    def sensitivities(self, y: Array, f: Array) -> dict[str, Triple]:
+        step = DIFFERENCE_STEP * np.sqrt(self._total(0.0))
+        low, at, high = (self.tilted_scores(y, f + change, 0.0) for change in (-step, 0.0, step))
+        return {k: (at[k], (high[k] - low[k]) / (2 * step), (high[k] - 2 * at[k] + low[k]) / step**2) for k in at}
+
+    def log_density(self, y: Array, f: Array) -> Array:
+        return self.tilted(y, f, 0.0)[0]
+
+    def value_and_slope(self, y: Array, f: Array) -> tuple[Array, Array]:
+        return self.tilted(y, f, 0.0)[:2]
+
+    def derivatives(self, y: Array, f: Array) -> Triple:
+        step = DIFFERENCE_STEP * np.sqrt(self._total(0.0))
+        _, slopes, by_variance = self.tilted(y, np.array([f - step, f, f + step]), 0.0)
+        bends = 2 * by_variance - slopes**2  # by the heat equation
+        return slopes[1], bends[1], (bends[2] - bends[0]) / (2 * step)
+
+    def majorant(self, y: Array, f: Array) -> Array:
+        return 1 / (self.variance + 1 / np.maximum(self.whole.majorant(y, f), LEAST_VARIANCE))
+
+    def first_site(self, y: Array, mean: Array, variance: Array) -> Triple:
+        precision, slope, f = self.whole.first_site(y, mean, variance + self.variance)
+        return precision / (1 + precision * self.variance), slope / (1 + precision * self.variance), f
+
+    def peak(self, y: Array) -> tuple[Array, Array | float]:
+        centre, width = self.whole.peak(y)
+        return centre, np.sqrt(width**2 + self.variance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from fastgp.likelihoods.counts import Binomial
 from fastgp.linalg.arrays import Array, column_label
 
 
-def check_kinds(parts: Sequence[Likelihood], kinds: Collection[str]) -> None:
+def check_kinds(parts: Sequence[Likelihood], kinds: Mapping[str, Array]) -> None:
     if "trials" in kinds and not any(isinstance(part, Binomial) for part in parts):
         raise ValueError("trials need likelihood='binomial'; give that, or leave them out")
-    if "offset" in kinds and parts and parts[0].is_joint:
+    if "offset" in kinds and parts and parts[0].is_joint and kinds["offset"].shape[1] == 1:
         raise ValueError("an offset to every class alike would change nothing; leave it out")
 
 

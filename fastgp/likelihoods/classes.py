@@ -161,7 +161,7 @@ class Categorical(Labels):
         if data.m > 1:
             return data
         indicators = np.where(np.isnan(data.Y), np.nan, np.arange(len(self.classes)) == data.Y)
-        beside = {kind: np.tile(values, len(self.classes)) for kind, values in data.per_value.items()}
+        beside = {kind: values * np.ones(len(self.classes)) for kind, values in data.per_value.items()}
         return replace(data, Y=indicators, per_value=beside, is_vector=False, named_outputs=None)
 
     def log_density(self, y: Array, f: Array) -> Array:

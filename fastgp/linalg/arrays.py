@@ -32,8 +32,10 @@ def as_floats(name: str, value: Any) -> Array:
     return floats if floats.flags.aligned else floats.copy()
 
 
-def as_points(name: str, value: Any, width: int | None = None, names: Sequence[Any] | None = None) -> Array:
-    """Finite points shaped (n, d). A vector is one column."""
+def as_points(
+    name: str, value: Any, width: int | None = None, names: Sequence[Any] | None = None, may_lack: bool = False
+) -> Array:
+    """Points shaped (n, d), which are finite or, if they `may_lack` values, NaN. A vector is one column."""
     points = as_floats(name, value)
     shape = points.shape
     if points.ndim == 1:
@@ -45,13 +47,18 @@ def as_points(name: str, value: Any, width: int | None = None, names: Sequence[A
             f"{name} has shape {shape} but {width} columns are expected; give an array shaped (n, {width})"
         )
     if not is_within(points, -np.inf):
-        row, column = np.argwhere(~np.isfinite(points))[0]
-        found = "NaN" if np.isnan(points[row, column]) else points[row, column]
-        raise ValueError(
-            f"{name} has {found} in column {column_label(column, names)}, first at row {row}; "
-            "every input must be present and finite"
-        )
+        for row, column in np.argwhere(np.isinf(points) if may_lack else ~np.isfinite(points))[:1]:
+            found = "NaN" if np.isnan(points[row, column]) else points[row, column]
+            remedy = "use NaN for a missing value" if may_lack else "every value must be present and finite"
+            raise ValueError(
+                f"{name} has {found} in column {column_label(column, names)}, first at row {row}; {remedy}"
+            )
     return points
+
+
+def has_nan(points: Array) -> bool:
+    """Of checked points, which have no infinity. It makes no array of their size."""
+    return not is_within(np.ascontiguousarray(points), -np.inf)
 
 
 def column_label(position: Any, names: Sequence[Any] | None) -> str:

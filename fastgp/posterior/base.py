@@ -17,6 +17,7 @@ from fastgp.fitting.report import Report
 from fastgp.io.writing import Place, save
 from fastgp.linalg.arrays import Array, Indices, require_count
 from fastgp.linalg.memory import require_memory
+from fastgp.posterior.absence import with_filler
 from fastgp.posterior.averaged import Averaged
 from fastgp.posterior.conditioned import Conditioned, Query
 from fastgp.posterior.gradients import Gradient
@@ -238,9 +239,12 @@ class Posterior(Generic[AnyModel]):
         beside = data.beside(len(points), values, y_var=y_var, **beside)
         gp = self.gp.suited_to(Data(points, *as_counted(values, beside), named_outputs=data.named_outputs))
         data = data.extended(points, values, **beside).owned()
-        if gp is not self.gp:
-            return self.averaging([(w, one.gp.suited_to(data).posterior(data, one.report)) for w, one in self.members])
-        return self.extended(data)
+        if gp is self.gp and (gp.filler is not None or not data.lacks_inputs):
+            return self.extended(data)
+        members = [
+            (w, with_filler(one.gp.suited_to(data), data).posterior(data, one.report)) for w, one in self.members
+        ]
+        return self.averaging(members)
 
     def extended(self, data: Data) -> Posterior[AnyModel]:
         """`update`, for checked data that begin with its own."""

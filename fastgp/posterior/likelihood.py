@@ -90,7 +90,9 @@ class ThroughLikelihood(Latent):
     def _at(self, X: Array, beside: Beside, known: Array | None = None) -> Prediction:
         covariance = partial(self.latent_covariance, X.copy())
         if self.likelihood.is_joint:
-            return ClassPrediction.of(self.likelihood, self.latent_mean(X), covariance, known)
+            return ClassPrediction.of(
+                self.likelihood, self.latent_mean(X) + beside.get("offset", 0.0), covariance, known
+            )
         return self._of_cells(self.latent_moments(X), covariance, beside, known)
 
     def _imputed(self, first_row: int) -> Prediction:
@@ -113,6 +115,7 @@ class ThroughLikelihood(Latent):
         mean, covariance = found.cavities("row" if self.likelihood.is_joint else by, optimism)
         blank = np.where(self.likelihood.latent_data(self.data).observed.T, 0.0, np.nan)
         if self.likelihood.is_joint:
+            mean = mean + self.data.per_value.get("offset", 0.0)
             return ClassPrediction.of(self.likelihood, mean + blank, covariance.__getitem__)
         variance = np.maximum(np.einsum("bjj->bj", covariance), 0)
         return self._of_cells((mean + blank, variance + blank), covariance.copy, self.data.per_value)

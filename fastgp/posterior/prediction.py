@@ -13,6 +13,7 @@ from fastgp.data import tables
 from fastgp.data.values import as_per_value
 from fastgp.linalg.arrays import Array, require_probability
 from fastgp.linalg.memory import require_memory
+from fastgp.posterior.distributions.addend import Addend
 
 
 class Headings(NamedTuple):
@@ -65,6 +66,10 @@ class Prediction(ABC):
 
     def _cdf(self, values: Array) -> Array:
         return np.exp(self._log_tail(values, -1))
+
+    def plus(self, addend: Addend) -> Prediction:
+        """With a normal term added to the latent functions, which is done before any warp."""
+        raise NotImplementedError
 
     def with_headings(self, headings: Headings) -> Prediction:
         twin = object.__new__(type(self))

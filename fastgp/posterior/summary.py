@@ -63,6 +63,13 @@ def summary_rows(posterior: Posterior[Any]) -> list[tuple[str, str]]:
     inputs, outputs = ([printable(name) for name in names] for names in (data.input_names, data.output_names))
     if data.columns:
         rows.append(("inputs", _names(list(map(_described, inputs, data.columns)))))
+    if data.lacks_inputs:
+        counts, effects = np.isnan(data.X).sum(axis=0), gp.filler.effect.any(axis=1)
+        notes = [
+            f"{inputs[c]} ({_counted(counts[c], 'row')}{', informative' if effects[c] else ''})"
+            for c in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        ]
+        rows.append(("missing inputs", _names(notes)))
     if data.named_outputs:
         rows.append(("outputs", _names(outputs)))
     rows += [("chosen", choice) for choice in (report.choices if report else ())]

@@ -108,7 +108,7 @@ def _described(search: Search, fitted: Fitted[AnyPrior], is_default: bool = True
 
 def _widened(fitted: Fitted[AnyPrior], asked: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Unless the user has said anything about the noise, or asked for a plain optimum."""
-    is_free = asked.noise is None and "noise" not in asked.own_rules and data.y_var is None and not asked.is_latent
+    is_free = asked.noise is None and "noise" not in asked.own_rules and not asked.is_latent
     is_allowed = options.may_widen and options.priors and options.objective == "evidence"
     return widened(fitted, data.count) if is_free and is_allowed else fitted
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from fastgp.data.dataset import Data
 from fastgp.linalg.arrays import Array, add_to_diagonals
+from fastgp.posterior.distributions.addend import Addend
 from fastgp.posterior.prediction import Prediction
 from fastgp.solvers.conditionals import Moments
 
@@ -32,6 +34,11 @@ class EllipticalPrediction(Prediction):
         std, latent_std = (np.sqrt(variance, out=variance) for variance in (moments.variance, moments.latent_variance))
         shaped = data.shaped
         return cls(shaped(moments.mean), shaped(std), shaped(latent_std), moments.output_covariance, *parameters)
+
+    def plus(self, addend: Addend) -> Prediction:
+        mean, covariance = self.mean + addend.mean.reshape(self.mean.shape), partial(addend.added_to, self._covariance)
+        std, latent_std = addend.widen(self.std), addend.widen(self.latent_std)
+        return replace(self, mean=mean, std=std, latent_std=latent_std, _covariance=covariance)
 
     @abstractmethod
     def _standard_log_density(self, squared_distance: Array, dimensions: Array | int) -> Array:

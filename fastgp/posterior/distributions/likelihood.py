@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, Ordinal, labe
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
 from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
+from fastgp.posterior.distributions.addend import Addend
 from fastgp.posterior.prediction import Prediction
 
 
@@ -45,6 +46,11 @@ class LatentPrediction(Prediction):
     def latent_covariance(self) -> Array:
         self._require_room_for_covariances()
         return self._latent_covariance()
+
+    def plus(self, addend: Addend) -> Prediction:
+        mean, std = self.latent_mean + addend.mean.reshape(self.latent_mean.shape), addend.widen(self.latent_std)
+        covariance = partial(addend.added_to, self._latent_covariance)
+        return replace(self, _latent_mean=mean, latent_std=std, _latent_covariance=covariance)
 
     def _unless_known(self, values: Array, certain: float | None = None) -> Array:
         known = self._known
@@ -201,6 +207,7 @@ class ClassPrediction(LatentPrediction):
 
     likelihoods: Sequence[Categorical]
     _probabilities: Array
+    _covariance_of: Callable[[slice], Array]
 
     @staticmethod
     def of(
@@ -214,7 +221,11 @@ class ClassPrediction(LatentPrediction):
             variance[block][seen] = np.maximum(np.einsum("bjj->bj", covariance), 0)
             probabilities[block][seen] = likelihood.probabilities(mean[block][seen], covariance)
         whole = partial(covariance_of, slice(None))
-        return ClassPrediction([likelihood], mean, np.sqrt(variance), whole, known, probabilities)
+        return ClassPrediction([likelihood], mean, np.sqrt(variance), whole, known, probabilities, covariance_of)
+
+    def plus(self, addend: Addend) -> Prediction:
+        covariance_of = partial(addend.added_to, self._covariance_of)
+        return self.of(self.likelihoods[0], self.latent_mean + addend.mean, covariance_of, self._known)
 
     @cached_property
     def mean(self) -> Array:
