@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bench.league import real, simulated
+from bench.league import missing, real, simulated
 from bench.league.entry import Entry
 
 # A set's place decides whether it is set aside, so a new real set of labels or counts goes after the simulated ones.
@@ -19,6 +19,7 @@ FAMILIES = {
     "weak": simulated.WEAK,
     "few": simulated.FEW,
     "mixtures": simulated.OUTPUTS,
+    "missing": missing.MISSING,
 }
 
 

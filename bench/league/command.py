@@ -16,7 +16,7 @@ from bench.league.catalog import select
 from bench.league.default import default
 from bench.league.entry import Entry
 from bench.league.measure import measure
-from bench.league.peers import FORECASTERS, PEERS
+from bench.league.peers import FORECASTERS, PEERS, WORKAROUNDS
 from bench.league.records import Result
 
 
@@ -61,6 +61,8 @@ def _run(name: str, entries: dict[str, Entry], options: argparse.Namespace) -> I
     warm = False
     for key, entry in entries.items():
         if name in PEERS and (name in FORECASTERS) != (entry.task == "series"):
+            continue
+        if name in WORKAROUNDS and not key.startswith("missing/"):
             continue
         try:
             # One thread, so that times compare between machines and runs.

@@ -1,12 +1,14 @@
 """The peers, at their defaults and on one thread. Each imports its library only when it runs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.stats import norm
 
+from bench.league.default import default
 from bench.league.entry import Floats, Split, Task
 from bench.league.measure import Contender
 from bench.league.scores import LEVELS, Guess
@@ -93,10 +95,26 @@ def _forecaster(name: str, split: Split, task: Task) -> Guess:
     return Guess(found["mean"], norm.logpdf(split.Y_new, found["mean"], std), intervals)
 
 
+def _without_gaps(drop: bool, split: Split, task: Task) -> Guess:
+    """fastgp on inputs filled with their means, or one more category. With `drop`, it learns from whole rows only.
+
+    Where fewer than ten are whole, it takes the ten that lack least.
+    """
+    fills = dict.fromkeys(split.X.columns, "(none)") | split.X.mean(numeric_only=True).to_dict()
+    lacking = split.X.isna().sum(axis=1).to_numpy()
+    kept = lacking <= (np.sort(lacking)[9] if drop else np.inf)
+    whole = replace(split, X=split.X.fillna(fills)[kept], Y=split.Y[kept], X_new=split.X_new.fillna(fills))
+    return default(whole, task, {})
+
+
 TABULAR: dict[str, Contender] = {
     "CatBoost": partial(_tabular, _catboost),
     "trees": partial(_tabular, _trees),
     "ridge": partial(_tabular, _ridge),
 }
 FORECASTERS: dict[str, Contender] = {name: partial(_forecaster, name) for name in ("AutoETS", "AutoARIMA")}
-PEERS = TABULAR | FORECASTERS
+WORKAROUNDS: dict[str, Contender] = {
+    "mean fill": partial(_without_gaps, False),
+    "dropped rows": partial(_without_gaps, True),
+}
+PEERS = TABULAR | FORECASTERS | WORKAROUNDS

@@ -23,7 +23,7 @@ class Result:
         return fmean(values) if values else None
 
     def total(self, name: str) -> float:
-        return sum(scores[name] for scores in self.folds)
+        return sum(scores.get(name, 0) for scores in self.folds)
 
 
 def peer_file(name: str) -> Path:

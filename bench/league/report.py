@@ -7,6 +7,7 @@ from statistics import fmean, geometric_mean, median
 
 from bench.league.compare import Change, Comparison, compare, ratio
 from bench.league.entry import Task
+from bench.league.peers import WORKAROUNDS
 from bench.league.records import Result
 
 COLUMNS = ("Set", "Folds", "Error", "NLD", "50%", "95%", "CPU s", "Wall s", "Error / base", "NLD − base", "CPU / base")
@@ -64,12 +65,27 @@ def line(row: Row) -> str:
         cells += [f"{change.nld.size:+.3f} ± {change.nld.noise:.3f}{_flag(change.nld)}", f"{change.time:.2f}"]
     else:
         cells += [row.base.problem.partition(":")[0], "", ""]
+    if count := row.ours.total("incomplete"):
+        cells[5] += f" ({row.ours.total('incomplete in95') / count:.2f} of {count:g})"
     return "| " + " | ".join([*cells, ", ".join(_peer(row, name) for name in row.against_peers)]) + " |"
 
 
 def _worst(values: dict[str, float], form: str = ".2f", lowest: bool = False) -> str:
     key = (min if lowest else max)(values, key=values.__getitem__)
     return f"worst {values[key]:{form}} {key.partition('/')[2]}"
+
+
+def _of_missing(scored: list[Row], continuous: list[Row]) -> list[str]:
+    parts = []
+    for name in ("CatBoost", *WORKAROUNDS):
+        if ratios := {row.key: row.against_peers[name] for row in scored if name in row.against_peers}:
+            parts.append(f"error / {name} {geometric_mean(ratios.values()):.3f} ({_worst(ratios)})")
+    counts = {row.key: (row.ours.total("incomplete in95"), row.ours.total("incomplete")) for row in continuous}
+    if shares := {key: inside / count for key, (inside, count) in counts.items() if count}:
+        inside, count = map(sum, zip(*counts.values(), strict=True))
+        by_set = f"{fmean(shares.values()):.3f} by set, {_worst(shares, lowest=True)}"
+        parts.append(f"95% covers {inside / count:.3f} of {count:g} incomplete rows ({by_set})")
+    return parts
 
 
 def summary(title: str, rows: list[Row]) -> str:
@@ -94,6 +110,8 @@ def summary(title: str, rows: list[Row]) -> str:
         wide = {row.key: row.ours.mean("in95") for row in continuous}
         parts.append(f"95% covers {fmean(wide.values()):.3f} ({_worst(wide, lowest=True)})")
         parts.append(f"50% off by {fmean(abs(row.ours.mean('in50') - 0.5) for row in continuous):.3f}")
+    if title == "missing":
+        parts += _of_missing(scored, continuous)
     cpu, wall = (sum(row.ours.total(name) for row in scored) for name in ("cpu", "wall"))
     return "; ".join([*parts, f"{cpu:.0f} s CPU, {wall:.0f} s wall"])
 

@@ -49,6 +49,9 @@ def score(split: Split, guess: Guess, labels: bool, parts: bool = False) -> Scor
     for level, (lower, upper) in guess.intervals.items():
         sides = 0 if split.censored is None else split.censored
         scores[f"in{level}"] = float((((lower <= Y) | (sides > 0)) & ((upper >= Y) | (sides < 0)))[seen].mean())
+    if guess.intervals and hasattr(split.X_new, "isna") and (lacks := split.X_new.isna().any(axis=1).to_numpy()).any():
+        inside = (guess.intervals[95][0] <= Y) & (guess.intervals[95][1] >= Y)
+        scores |= {"incomplete": int(seen[lacks].sum()), "incomplete in95": int(inside[lacks].sum())}
     if not np.isfinite(list(scores.values())).all():
         raise FloatingPointError("a score is not finite")
     if parts and seen.sum() >= PARTS:
