@@ -1,7 +1,7 @@
 """The types of what users pass in."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,5 +18,8 @@ class DataFrame(Protocol):
 
 TableLike: TypeAlias = ArrayLike | Sequence[Any] | Mapping[Any, Any] | DataFrame
 ParameterLike: TypeAlias = ArrayLike | Parameter | None
-Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
 RowOrCell: TypeAlias = Literal["row", "cell"]
+if TYPE_CHECKING:
+    Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
+else:  # naming np.random loads it, which would add a tenth to the time of `import fastgp`
+    Seed = Any

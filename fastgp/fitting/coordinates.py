@@ -181,7 +181,7 @@ class Coordinates:
             table[UPPER] = np.where(np.isfinite(high), high, np.maximum(table[UPPER], low + 1))
         table = table.reshape(8, -1)
         table[SLOT] = slots
-        if guess.held is False or rule.is_restrictive:
+        if not np.count_nonzero(guess.held) or rule.is_restrictive:
             return table
         return table[:, ~np.broadcast_to(guess.held, self.layout.shapes[path]).ravel()]
 
@@ -300,6 +300,5 @@ class Coordinates:
         return ceiling
 
     def at_bounds(self, u: Array, free: Indices | slice) -> tuple[str, ...]:
-        touching = np.zeros(self.size, dtype=bool)
-        touching[free] = ((u <= self.lower) | (u >= self.upper))[free]
-        return tuple(path for path, where in self.spans.items() if touching[where].any())
+        touching = set(self.positions[free][((u <= self.lower) | (u >= self.upper))[free]].tolist())
+        return tuple(path for path, own in self.spans.items() if not touching.isdisjoint(range(own.start, own.stop)))

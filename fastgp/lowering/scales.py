@@ -80,7 +80,7 @@ class Spread:
     def x_std(self) -> Array:
         """Zero for a constant column. One whose spread is mostly a few wild values gets that of the others."""
         X = self.data.X - self.data.X[0]
-        X -= X.mean(axis=0)
+        X -= np.einsum("nc->c", X) / len(X)
         std = np.sqrt(np.einsum("nc,nc->c", X, X) / len(X))
         for column in np.flatnonzero(np.maximum(X.max(axis=0), -X.min(axis=0)) > WILD * std):
             tame = np.clip(X[:, column], *np.quantile(X[:, column], [0.05, 0.95], method="nearest")).std()
@@ -100,7 +100,7 @@ class Spread:
     def _mean_observed(self, values: Array) -> Array:
         if (weights := self.data.per_value.get("weights")) is not None:
             return np.nansum(weights * values, axis=0) / np.sum(weights, axis=0, where=self.data.observed.T)
-        return values.mean(axis=0) if self.data.is_complete else np.nanmean(values, axis=0)
+        return values.sum(axis=0) / len(values) if self.data.is_complete else np.nanmean(values, axis=0)
 
     @cached_property
     def y_correlation(self) -> Array:
@@ -135,9 +135,10 @@ class Scales:
         variance = spread.y_variance
         if fixed_mean is not None and np.shape(fixed_mean) in ((), (data.m,)):
             variance = variance + (spread.y_mean - fixed_mean) ** 2
-        is_constant = data.observed.sum(axis=1) > EQUAL_BY_CHANCE
-        fallback = np.where(spread.y_mean == 0, 1.0, spread.y_mean**2) * np.where(is_constant, NOISE_FLOOR, 1.0)
-        return Scales(spread, tuple(range(data.m)), np.where(variance > 0, variance, fallback))
+        if not variance.min() > 0:
+            share = np.where(data.observed.sum(axis=1) > EQUAL_BY_CHANCE, NOISE_FLOOR, 1.0)
+            variance = np.where(variance > 0, variance, share * np.where(spread.y_mean == 0, 1.0, spread.y_mean**2))
+        return Scales(spread, tuple(range(data.m)), variance)
 
     @property
     def m(self) -> int:
@@ -146,6 +147,10 @@ class Scales:
     @property
     def d(self) -> int:
         return self.spread.data.d
+
+    @property
+    def mean_variance(self) -> float:
+        return float(self.y_variance.sum()) / self.m
 
     def but(self, **changes: Any) -> Scales:
         return replace(self, **changes)
@@ -201,12 +206,12 @@ class Scales:
         return Guess(start, start, width=2.0, limits=(-9, np.log(most / np.asarray(start))), role="ratio")
 
     def variance(self) -> Guess:
-        unit = float(np.mean(self.y_variance)) if self.size == "output" else 1.0
+        unit = self.mean_variance if self.size == "output" else 1.0
         start = 1.0 if self.size == "held" else self.share * unit
         return Guess(start, unit, width=3.0, limits=(-18, 14), held=self.size == "held", role="signal")
 
     def variances(self, share: float, shared: bool) -> Guess:
-        unit = float(np.mean(self.y_variance)) if shared else self.y_variance
+        unit = self.mean_variance if shared else self.y_variance
         return Guess(share * self.share * unit, unit, centre=np.log(share), width=3.0, limits=(-18, 14), role="signal")
 
     def own_variances(self, shared: bool) -> Guess:
@@ -236,7 +241,7 @@ class Scales:
     def positions(self, dimensions: int) -> Array:
         """Places for the outputs, near together where their levels and their correlations are alike."""
         level = self.spread.y_mean[list(self.outputs)]
-        features = np.column_stack([(level - level.mean()) / np.sqrt(self.y_variance.mean()), self._correlation()])
+        features = np.column_stack([(level - level.mean()) / np.sqrt(self.mean_variance), self._correlation()])
         left, sizes, _ = np.linalg.svd(features - features.mean(axis=0), full_matrices=False)
         places = np.zeros((self.m, dimensions))
         places[:, : self.m] = _upright(left * sizes)[:, :dimensions]
@@ -244,7 +249,7 @@ class Scales:
 
     def noise(self, ndim: int) -> Guess:
         """One variance for all outputs, one for each, or their covariance."""
-        unit = self.y_variance if ndim else float(np.mean(self.y_variance))
+        unit = self.y_variance if ndim else self.mean_variance
         start = NOISE_SHARE * (np.diag(unit) if ndim == 2 else unit)
         limits = (np.log(NOISE_FLOOR), 5.0)
         return Guess(start, unit, "covariance" if ndim == 2 else "positive", -4.0, 3.0, limits, role="noise")
@@ -252,7 +257,7 @@ class Scales:
     def level(self, shared: bool) -> Guess:
         """A constant mean."""
         mean, std = self.spread.y_mean[list(self.outputs)], np.sqrt(self.y_variance)
-        start, unit = (mean.mean(), std.mean()) if shared else (mean, std)
+        start, unit = (mean.sum() / self.m, std.sum() / self.m) if shared else (mean, std)
         return Guess(start, unit, "real", width=10.0, origin=start)
 
 

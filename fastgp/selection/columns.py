@@ -23,6 +23,10 @@ def is_scarce(problem: Problem[Any]) -> bool:
     return problem.data.count <= POLICY.values_per_column * np.count_nonzero(problem.scales.spread.x_std)
 
 
+def _centred(values: Array) -> Array:
+    return values - values.sum(axis=1, keepdims=True) / values.shape[1]
+
+
 def _asked_for(search: Search) -> Indices:
     """The switched-off columns that the residuals still ask for.
 
@@ -37,8 +41,8 @@ def _asked_for(search: Search) -> Indices:
     scores = -point.likelihood_slope()[lengths] / np.sqrt(np.maximum(point.information()[lengths], 1e-300))
     if len(lengths) == data.d and (alpha := point.evaluation.residual_weights()) is not None:
         rows = probed_rows(data)
-        squares = (data.X[rows] - data.X[rows].mean(axis=0)) ** 2
-        by_square = agreement(alpha[:, None, rows] * (squares - squares.mean(axis=0)).T)
+        squares = _centred(_centred(data.X.take(rows, axis=0).T.copy()) ** 2)
+        by_square = agreement(alpha.take(rows, axis=1)[:, None] * squares)
         scores = np.maximum(scores, np.abs(by_square).max(axis=0))
     return lengths[is_off & (scores > POLICY.significance + 0.2 * math.log(len(lengths)))]
 

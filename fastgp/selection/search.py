@@ -112,7 +112,10 @@ class Search:
         if start is None:
             return None
         to_beat = leader.merit + POLICY.margin + handicap
-        allowance = min(leader.complexity, complexity(start)) if start.affords_curvature else 0.0
+        allowance = 0.0
+        if start.affords_curvature:
+            start.gradient()  # first, since its pass over the kernel serves the curvature too
+            allowance = min(leader.complexity, complexity(start))
         challenger = self._descended(problem, start, -math.inf if is_patient else to_beat + allowance)
         if challenger.merit > to_beat and challenger.outcome.converged >= leader.outcome.converged:
             self.leader = challenger

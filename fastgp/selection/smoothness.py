@@ -53,7 +53,9 @@ def other_smoothness(search: Search) -> None:
     problem = search.leader.problem
     if any(label_outputs(problem.prior, problem.data.m)) and is_scarce(problem):
         return  # so few labels cannot tell
-    for step in (-1, 1) if smoothness_of(problem.prior) else ():
+    # Few values seldom show roughness, so there the smoother kernel is the likelier to win.
+    directions = (1, -1) if problem.data.count < POLICY.fewest_values else (-1, 1)
+    for step in directions if smoothness_of(problem.prior) else ():
         if _steps(search, step):
             while _steps(search, step):
                 pass

@@ -44,7 +44,7 @@ def _among_nearest(alpha: Array | None, data: Data, x_std: Array) -> tuple[float
     """How well α agrees between nearest rows, and their typical distance as the coordinate of a length scale."""
     probed, others = evenly_spaced(data.n, 250), evenly_spaced(data.n, POLICY.terms)
     scale = np.where(x_std > 0, x_std, 1.0) * np.sqrt(np.count_nonzero(x_std))
-    distances = sqdist(data.X[probed], data.X[others], scale)
+    distances = sqdist(data.X.take(probed, axis=0), data.X.take(others, axis=0), scale)
     distances[distances == 0] = np.inf
     nearest = distances.argmin(axis=1)
     gaps = np.sort(distances[np.arange(len(probed)), nearest])
@@ -55,7 +55,7 @@ def _among_nearest(alpha: Array | None, data: Data, x_std: Array) -> tuple[float
 def _along_columns(alpha: Array, data: Data) -> Array:
     """For each column, how well α agrees between rows that are next to each other in it."""
     rows = probed_rows(data)
-    ordered = alpha[:, rows[data.X[rows].T.argsort(axis=1)]]
+    ordered = alpha.take(rows[data.X.take(rows, axis=0).T.argsort(axis=1)], axis=1)
     return agreement(ordered[:, :, 1:] * ordered[:, :, :-1]).max(axis=0)
 
 

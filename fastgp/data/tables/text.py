@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Literal
 
@@ -18,25 +19,26 @@ FEW_UNITS = 4
 MOST_COMPARED = 100_000  # more categories than this were not typed by hand
 SAMPLE = 2000  # distinct values that are enough to tell what a column holds
 
-# These only recognise, so they are loose. Nothing is ever parsed by them.
+# These only recognise, so they are loose. Nothing is ever parsed by them. Each compiles when first used.
 _CURRENCY = "$¢-¥₠-⃀฿"
 _DIGITS = r"[.,]?\d(?:[\d.,'’_\s]*\d)?\.?(?:[eE][-+]?\d+)?"
 _SIGNS = rf"(?:[A-Z]{{0,3}}[{_CURRENCY}]|[-+−–<>=≤≥~≈±('\s])*"
 _UNIT = r"\s?(?:[^\d\s,.:/_-]\D{0,11}[23]?|-|±.*)?"
-_QUANTITY = re.compile(rf"{_SIGNS}{_DIGITS}{_UNIT}")
-_NUMBER = re.compile(f"[-+−]?{_DIGITS}")
-_AFTER_A_WORD = re.compile(rf"([^\W\d]+\.?)\s+([-+−]?{_DIGITS})")
+_as_quantity = partial(re.fullmatch, rf"{_SIGNS}{_DIGITS}{_UNIT}")
+_as_number = partial(re.fullmatch, f"[-+−]?{_DIGITS}")
+_after_a_word = partial(re.fullmatch, rf"([^\W\d]+\.?)\s+([-+−]?{_DIGITS})")
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
     "|nov(?:ember)?|dec(?:ember)?)"
 )
-_DATE = re.compile(
+_as_date = partial(
+    re.match,
     rf"""(?:[a-z]{{3,9}},?\ )?(?:
         \d{{1,4}}[-/.]\d\d?[-/.](?:\d\d?|\d{{4}})(?:$|[T ,])
       | \d{{4}}[- ]{_MONTH} | \d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH}(?:$|[-./, ]*\d) | {_MONTH}[-./ ]+\d
       | \d{{4}}[-/]\d\d$ | \d\d?/\d{{4}}$ | \d{{4}}[- ]?[QWM]\d\d?$ | Q\d[- ]\d{{4}}$
       | (?:\d+\ days?,?\ )?\d\d?:\d\d)""",
-    re.IGNORECASE | re.VERBOSE,
+    flags=re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -57,18 +59,18 @@ def looks_like(levels: Sequence[str], rows: int, is_typed: bool = True) -> Liter
     if is_typed and all(map(str.isdigit, levels)):
         is_padded = any(len(level) > 1 and level[0] == "0" for level in sample)
         return "number" if len(levels) > max(FEW_LEVELS, rows / 2) and not is_padded else "category"
-    dates = list(filter(_DATE.match, sample))
+    dates = list(filter(_as_date, sample))
     if most(dates) if is_typed else 2 * len(dates) > len(sample):
         return "date"
-    quantities = list(filter(_QUANTITY.fullmatch, sample))
+    quantities = list(filter(_as_quantity, sample))
     units = {"".join(filter(str.isalpha, quantity)) for quantity in quantities}  # "12 Main St" has too many
     if is_typed:
         are_numbers = most(quantities) and len(units) <= FEW_UNITS
     else:  # bands such as "<25", "25-29" and "30-35" are not
-        are_numbers = 2 * len(quantities) > len(sample) or not levels or any(map(_NUMBER.fullmatch, sample))
+        are_numbers = 2 * len(quantities) > len(sample) or not levels or any(map(_as_number, sample))
     if are_numbers:
         return "number"
-    worded = list(filter(None, map(_AFTER_A_WORD.fullmatch, sample)))
+    worded = list(filter(None, map(_after_a_word, sample)))
     return "number" if are_many and most(worded) and _are_amounts(worded) else "category"
 
 
