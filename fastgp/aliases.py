@@ -1,7 +1,8 @@
 """The types of what users pass in."""
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,7 @@ class DataFrame(Protocol):
 
 TableLike: TypeAlias = ArrayLike | Sequence[Any] | Mapping[Any, Any] | DataFrame
 ParameterLike: TypeAlias = ArrayLike | Parameter | None
+Place: TypeAlias = str | os.PathLike[str] | BinaryIO
 RowOrCell: TypeAlias = Literal["row", "cell"]
 if TYPE_CHECKING:
     Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None

@@ -32,7 +32,7 @@ def settle(sweep: Callable[[Array], Sweep], state: Array, tolerance: float, damp
     history: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
     here, most, best, waited = sweep(state), damping, math.inf, 0
     for _ in range(MOST_SWEEPS):
-        error = float(np.einsum("i,i->", here.residual, here.residual))
+        error = float(here.residual.dot(here.residual))
         best, waited = (error, 0) if error < 0.5 * best else (best, waited + 1)
         if error < tolerance or (error < ROUNDING and waited > PATIENCE):
             return state, True
@@ -63,7 +63,7 @@ def _attempt(sweep: Callable[[Array], Sweep], state: Array, here: Sweep, error: 
     try:
         with np.errstate(all="ignore"):
             there = sweep(state)
-            new_error = float(np.einsum("i,i->", there.residual, there.residual))
+            new_error = float(there.residual.dot(there.residual))
     except NotPositiveDefinite:
         return None
     if not math.isfinite(new_error):

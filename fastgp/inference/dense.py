@@ -98,14 +98,14 @@ class DenseRegression(Formed, CellRegression, DenseFactorisation):
         self.jitter = self.cholesky.jitter and self.cholesky.jitter * float(self.K.max() / matrix.diagonal.max())
 
     def respond(self, forces: Array) -> Pair:
-        step = self.cholesky.solve((forces.T / self.W).T)
+        step = self.cholesky.solve((forces.T / self.W).T, overwrite=True)
         return step, multiply(self.K, step.reshape(len(step), -1)).reshape(step.shape)
 
     def log_determinant(self) -> float:
         return self.cholesky.log_determinant + float(np.log(self.W).sum())
 
     def variances(self) -> Pair:
-        return variances_from(self.precision().diagonal, self.W)
+        return variances_from(self.precision().upper.diagonal(), self.W)
 
     def pullback(self, left: Array, right: Array) -> Array:
         weights = self.precision()

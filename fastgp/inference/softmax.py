@@ -80,7 +80,7 @@ class SoftmaxRegression(Structured):
         rows = vectors.transpose(0, 2, 1)
         product = np.empty(rows.shape)
         for term, K in zip(self.model.terms, self.K, strict=True):
-            own = rows[outputs := list(term.outputs)]
+            own = rows[outputs := list(term.outputs) if len(self.K) > 1 else slice(None)]
             product[outputs] = multiply(own.reshape(-1, len(K)), K).reshape(own.shape)
         return product.transpose(0, 2, 1)
 

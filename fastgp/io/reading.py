@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import json
 import math
 import os
+import re
 import zipfile
-from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastgp.aliases import Place
 from fastgp.data.dataset import Data
 from fastgp.data.missing import Filler
 from fastgp.data.tables import KINDS, Column
 from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
 from fastgp.fitting.report import Report
 from fastgp.io.registry import MODELS, classes, saved_name
-from fastgp.io.writing import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION, Place
+from fastgp.io.writing import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION
 from fastgp.linalg.arrays import Array, as_points, read_only
 from fastgp.linalg.memory import require_memory
 from fastgp.version import __version__
@@ -72,17 +72,18 @@ class _Reader:
 
     def array(self, name: str) -> Array:
         content = self.member(name)
-        stream = io.BytesIO(content)
-        np.lib.format.read_magic(stream)
-        try:
-            shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-        except (TokenError, SyntaxError, MemoryError):  # NumPy hands the header to Python's parser
-            raise ValueError(f"its {name} has a broken header") from None
-        if dtype != "<f8" or is_fortran:
+        # NumPy's own reader would hand the header to Python's parser, which is slow and can exhaust the memory.
+        start = 10 + int.from_bytes(content[8:10], "little")
+        header = b"".join(content[10:start].split()).replace(b'"', b"'")
+        sizes = re.search(rb"'shape':\(([\d,]*)\)", header)
+        if not (sizes and header.endswith(b"}") and content.startswith(b"\x93NUMPY\x01\x00")):
+            raise ValueError(f"its {name} has a broken header")
+        if b"'descr':'<f8'" not in header or b"'fortran_order':False" not in header:
             raise ValueError(f"its {name} is not a C-ordered float64 array")
-        if len(content) - stream.tell() != 8 * math.prod(shape):
+        shape = tuple(map(int, sizes[1].replace(b",", b" ").split()))
+        if len(content) - start != 8 * math.prod(shape):
             raise ValueError(f"its {name} has {len(content):,} bytes, which do not fit its shape {shape}")
-        return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)
+        return np.frombuffer(content, "<f8", offset=start).reshape(shape)
 
     def built(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -11,10 +11,11 @@ import json
 import math
 import os
 import zipfile
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastgp.aliases import Place
 from fastgp.io.files import replacing
 from fastgp.io.registry import saved_name
 from fastgp.linalg.arrays import Array
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 
 FORMAT, VERSION, DOCUMENT = "fastgp", 2, "model.json"
 LARGEST_DOCUMENT = 64 << 20
-
-Place = str | os.PathLike[str] | BinaryIO
 
 
 def _keywords(value: Any) -> dict[str, Any]:

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from fastgp.aliases import RowOrCell, Seed, TableLike
+from fastgp.aliases import Place, RowOrCell, Seed, TableLike
 from fastgp.data import tables
 from fastgp.data.dataset import Data
 from fastgp.data.values import as_counted
 from fastgp.fitting.report import Report
-from fastgp.io.writing import Place, save
 from fastgp.linalg.arrays import Array, Indices, require_count
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.absence import with_filler
@@ -275,6 +274,8 @@ class Posterior(Generic[AnyModel]):
 
     def save(self, path: Place) -> None:
         """Write the parameters and the training data to one file, atomically, for `fastgp.load`."""
+        from fastgp.io.writing import save
+
         save(path, self)
 
     def __str__(self) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -97,6 +96,8 @@ def summarise(posterior: Posterior[Any]) -> str:
 
 
 def as_html(posterior: Posterior[Any]) -> str:
+    import html
+
     """The summary as a table in the page's own colours. Inside <pre>, notebooks typeset no formulas."""
     cell = "text-align:left;vertical-align:top;padding:0.25em 1em 0.25em 0"
     plain = "margin:0;padding:0;border:0;background:none;white-space:pre-wrap"

@@ -179,7 +179,7 @@ def _numbers_in_bulk(frame: Any, names: set[str]) -> dict[str, Field]:
         if str(label) in names and (dtype.is_float() or dtype.is_integer()):
             alike[dtype].append(position)
     for dtype, positions in alike.items():
-        block = frame[:, positions].to_numpy().T
+        block = (frame if len(positions) == len(labels) else frame[:, positions]).to_numpy().T
         if block.dtype.kind in ("f" if dtype.is_float() else "iu"):  # or else one column's nulls have changed them all
             for position, values, missing in zip(positions, block, block != block, strict=True):
                 fields[str(labels[position])] = Field(str(labels[position]), values, "number", missing)

@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
@@ -64,6 +63,8 @@ class EllipticalPrediction(Prediction):
 @dataclass(frozen=True, eq=False)
 class NormalPrediction(EllipticalPrediction):
     def _quantile(self, probability: float) -> Array:
+        from statistics import NormalDist
+
         return self.mean + NormalDist().inv_cdf(probability) * self.std
 
     def _log_tail(self, values: Array, side: float) -> Array:

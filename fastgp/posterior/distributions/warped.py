@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss, hermevander
 
 from fastgp.data.tables import wide
 from fastgp.linalg.arrays import Array
@@ -20,7 +19,7 @@ NODES, ORDERS = 40, 16
 
 @cache
 def _quadrature() -> tuple[Array, Array]:
-    nodes, weights = hermegauss(NODES)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(NODES)
     return nodes, weights / weights.sum()
 
 
@@ -46,7 +45,7 @@ def hermite_coefficients(warp: Warp, mean: Array, std: Array) -> Array:
     """(ORDERS, …): y in orthonormal Hermite polynomials of z's standard score, from the first order on."""
     nodes, weights = _quadrature()
     norms = np.sqrt([float(math.factorial(order)) for order in range(ORDERS + 1)])
-    basis = (hermevander(nodes, ORDERS) / norms)[:, 1:] * weights[:, None]
+    basis = (np.polynomial.hermite_e.hermevander(nodes, ORDERS) / norms)[:, 1:] * weights[:, None]
     return np.tensordot(basis.T, np.array([warp.inverse(mean + node * std) for node in nodes]), 1)
 
 
