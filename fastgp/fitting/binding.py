@@ -14,6 +14,8 @@ from fastgp.data.tables import listed
 from fastgp.kernels.inputs import Scaled
 from fastgp.parameters import Component, Fixed, Self
 
+UNRELATED = 0.1  # a length scale at which two categories have no correlation
+
 
 def bind(model: Self, data: Data) -> Self:
     """The model as it applies to these data. Binding it again changes nothing."""
@@ -27,7 +29,9 @@ def bind(model: Self, data: Data) -> Self:
 
 
 def _claimed(model: Component, data: Data) -> set[int]:
-    return {c for _, part in model.walk() if isinstance(part, kernels.Categorical) for c in _read(part, data)}
+    parts = [part for _, part in model.walk()]
+    owners = {id(part.kernel): part for part in parts if isinstance(part, kernels.Additive)}
+    return {c for part in parts if isinstance(part, kernels.Categorical) for c in _read(owners.get(id(part), part), data)}
 
 
 def coded_columns(model: Component, data: Data) -> set[int]:
@@ -36,7 +40,7 @@ def coded_columns(model: Component, data: Data) -> set[int]:
 
 
 def _rewritten(part: Any, rewrite: Callable[[Any], Component]) -> Any:
-    before = dict(part.children())
+    before = {} if isinstance(part, kernels.Additive) else dict(part.children())  # it holds its kernel's columns
     after = {name: _rewritten(child, rewrite) for name, child in before.items()}
     changed = any(after[name] is not child for name, child in before.items())
     return rewrite(part.with_children(after) if changed else part)
@@ -58,6 +62,9 @@ def _has_durations(part: Component) -> bool:
 
 def _with_times(part: Component, data: Data) -> Component:
     """A duration has become days, which are the unit only of a column of times."""
+    if isinstance(part, kernels.Additive) and _has_durations(part.kernel):
+        timed = _rewritten(part.kernel, lambda inner: _with_times(inner.at(columns=part.columns), data))
+        return part.replace(kernel=timed)
     for name, are_spans in part.durations.items():
         for position, is_span in zip(_read(part, data), cycle(are_spans)):
             if is_span and (data.columns is None or data.columns[position].kind in ("number", "category")):
@@ -72,8 +79,27 @@ def _read(kernel: Any, data: Data) -> Sequence[int]:
     return kernels.base.resolve_positions("columns", kernel.columns, data.d)
 
 
+def _additive_without_codes(part: kernels.Additive, data: Data) -> kernels.Kernel:
+    """The copy on a column of categories is an effect for each of them."""
+    columns = np.array(_read(part, data))
+    is_coded = np.isin(columns, data.categorical_columns)
+    if isinstance(part.kernel, kernels.Categorical) or not is_coded.any():
+        return part
+    vectors = {path: value for path, value in part.kernel.parameters.items() if np.shape(value) == columns.shape}
+    variance = getattr(part.kernel, "variance", None)
+    variance = variance[is_coded] if "variance" in vectors else variance  # type: ignore[index]
+    levels = kernels.Categorical(Fixed(UNRELATED), Fixed(variance) if part.kernel.is_fixed("variance") else variance)
+    effects = kernels.Additive(levels, columns[is_coded])
+    if is_coded.all():
+        return effects
+    numeric = part.kernel.with_parameters({path: value[~is_coded] for path, value in vectors.items()})
+    return kernels.Additive(numeric, columns[~is_coded]) + effects
+
+
 def _without_codes(part: Component, data: Data, claimed: set[int]) -> Component:
     """Codes have no order or distance, so k over x and a category c becomes k(x) · Categorical(c)."""
+    if isinstance(part, kernels.Additive):
+        return _additive_without_codes(part, data)
     if isinstance(part, kernels.Categorical) or not isinstance(part, Scaled | kernels.Convolved | means.Linear):
         return part
     columns = _read(part, data)

@@ -11,7 +11,7 @@ MODELS = ("GP", "Autoregressive", "MatrixGP", "OrthogonalMixing")
 SAVED = {
     "": " ".join(["Fixed", "Parameter", *MODELS]),
     "kernels.": "SE Matern12 Matern32 Matern52 RationalQuadratic PoweredExponential Periodic Linear Trend Categorical "
-    "Constant Sum Product ICM Independent Convolved LatentOutputs",
+    "Constant Sum Product ICM Independent Convolved LatentOutputs Additive",
     "likelihoods.": "Gaussian StudentT Bernoulli Categorical Poisson NegativeBinomial PerOutput Binomial Ordinal Tobit",
     "means.": "Constant Linear",
     "priors.": "Normal LogNormal Gamma",
