@@ -83,11 +83,6 @@ class Fittable(Component):
         """The model as it takes these per-value data."""
         for kind in data.per_value.keys() - {"y_var"}:
             raise ValueError(f"{type(self).__name__} takes no {kind}; use a GP")
-        return self._unless_warped(data)
-
-    def _unless_warped(self: Self, data: Data) -> Self:
-        if self.warp is not None and data.y_var is not None:
-            raise ValueError("y_var is in Y's units, so it cannot go with a warp; transform Y and y_var yourself")
         return self
 
     def kinds_for_filler(self, data: Data) -> tuple[str, ...]:
@@ -106,6 +101,8 @@ class Fittable(Component):
     ) -> tuple[Self, Data]:
         model, data = self.read_data(X, Y, beside)
         model = model.suited_to(data)
+        if self.warp is not None and data.y_var is not None:
+            raise ValueError("y_var is in Y's units, so it cannot go with a warp; transform Y and y_var yourself")
         self._check_column_order(data)
         require_memory(24.0 * data.m**2, f"a model of {data.m:,} outputs", advice="is Y transposed?")
         return bind(model if max_memory is None else model.replace(max_memory=max_memory), data), data
@@ -130,7 +127,7 @@ class Fittable(Component):
         self, data: Data, report: Report | None = None, factorisation: Factorisation | None = None, appended: int = 0
     ) -> OverMissingInputs:
         """`conditioned`, on data that are yet to be warped and filled."""
-        model, data = (self, data) if self.warp is None else (self.replace(warp=None), self.warp.applied(data))
+        model, data = (self, data) if self.warp is None else (self.replace(warp=None), self.warp.carried(data))
         return OverMissingInputs(model.conditioned(model.filled(data), report, factorisation, appended), data)
 
     def posterior(

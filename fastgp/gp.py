@@ -18,6 +18,7 @@ from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
 from fastgp.inference.choice import check_inference, is_inference
+from fastgp.input_warps import Rescaled, as_input_warp
 from fastgp.kernels import Kernel
 from fastgp.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, Tobit, as_likelihood, labels
 from fastgp.likelihoods.beside import check_kinds, check_values
@@ -26,6 +27,7 @@ from fastgp.means import Mean
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.likelihood import ThroughLikelihood, check_codes, refuse_known_variance
+from fastgp.posterior.warped_inputs import OnWarpedInputs
 from fastgp.selection.default import fit_prior
 from fastgp.selection.route import factorise_latent
 from fastgp.solvers.choice import allows_any_kernel, check_solver, choose, for_evidence, resolved
@@ -44,9 +46,10 @@ class GP(Prior, Fittable):
     mean        a number, one for each output, or a function from `fastgp.means`.
     likelihood  a name such as "poisson", an object from `fastgp.likelihoods`, or a list with one for each output.
                 With none, booleans, text and categoricals are classes and numbers are Gaussian.
-    warp        "log" or "boxcox", to model a transform of positive, skewed outputs.
+    warp        "log", "boxcox" or "yeojohnson" to model a transform of skewed outputs, or "logit" for fractions.
     solver      "auto", "exact", another solver's name, or an object from `fastgp.solvers`.
     max_memory  the bytes that a solver may use.
+    input_warp  "log" or "ranks", for inputs that are unevenly spread. The kernel and the mean see the result.
 
     A parameter given as a number is used as is, and is the start for `fit`. One left as None is learned.
     """
@@ -58,6 +61,7 @@ class GP(Prior, Fittable):
         likelihood: Likelihood | str | None
         warp: Warp | None
         solver: Solver | str
+        input_warp: Rescaled | None
 
         def __init__(
             self,
@@ -68,11 +72,12 @@ class GP(Prior, Fittable):
             warp: Warp | str | None = None,
             solver: Solver | str = "auto",
             max_memory: float = ...,
+            input_warp: Rescaled | str | None = None,
         ) -> None: ...
 
     def check(self) -> None:
         super().check()
-        self._settle(warp=as_warp(self.warp))
+        self._settle(warp=as_warp(self.warp), input_warp=as_input_warp(self.input_warp))
         if self.likelihood is not None:
             self._settle_noise(as_likelihood(self.likelihood), self.arguments()["noise"])
         if self.is_latent:
@@ -106,12 +111,17 @@ class GP(Prior, Fittable):
         data = prepare(X, Y, codes=codes[:, 0] if tables.is_vector(Y) else codes, **beside)
         return self.replace(likelihood=likelihood), data
 
+    def _bound_to(self, X: TableLike, Y: TableLike, beside: Beside, max_memory: float | None = None) -> tuple[GP, Data]:
+        model, data = super()._bound_to(X, Y, beside, max_memory)
+        return model if model.input_warp is None else model.replace(input_warp=model.input_warp.for_data(data)), data
+
+    def _seen(self, data: Data) -> Data:
+        return data if self.input_warp is None else self.input_warp.applied(data)
+
     def suited_to(self, data: Data) -> GP:
         if not isinstance(self.likelihood, Likelihood):
             check_kinds([], data.per_value)
-            if "censored" in data.per_value:
-                return self.replace(likelihood=Tobit()).suited_to(data)
-            return self._unless_warped(data)
+            return self.replace(likelihood=Tobit()).suited_to(data) if "censored" in data.per_value else self
         refuse_known_variance(data.y_var, self.likelihood)
         check_kinds(parts := self.likelihood.per_output(data.m), data.per_value)
         check_values(parts, data.Y, data.filled("trials"), data.filled("censored"), data.named_outputs)
@@ -142,16 +152,20 @@ class GP(Prior, Fittable):
             data = data.less_offset()
         if isinstance(points := getattr(self.solver, "points", None), np.ndarray):
             as_points("points", points, data.d)
-        self.lower(data)
+        self.lower(self._seen(data))
 
     def conditioned(
         self, data: Data, report: Report | None, factorisation: Factorisation | None = None, appended: int = 0
     ) -> Conditioned:
+        if self.input_warp is not None:
+            inner = self.at(input_warp=None).conditioned(self._seen(data), report, factorisation, appended)
+            return OnWarpedInputs(inner, self, self.input_warp, data)
         if isinstance(self.likelihood, Likelihood):
             return ThroughLikelihood(self, self.likelihood, data, report, factorisation)
         return super().conditioned(data, report, factorisation, appended)
 
     def factorise(self, data: Data, solver: Any = None) -> Differentiable:
+        data = self._seen(data)
         if isinstance(self.likelihood, Likelihood):
             return factorise_latent(self, self.likelihood.latent_data(data))
         model, theta = self.lower(data := data.less_offset())
@@ -165,6 +179,7 @@ class GP(Prior, Fittable):
         return found.log_likelihood, gradient | {"Y": found.value_gradient}
 
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
+        data = self._seen(data)
         return fit_prior(self, data if self.is_latent else data.less_offset(), options)
 
 

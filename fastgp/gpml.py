@@ -233,8 +233,8 @@ def to_gpml(gp: GP, d: int | None = None) -> tuple[Any, dict[str, Any]]:
     """
     if not isinstance(gp, GP):
         raise TypeError(f"gp is a {type(gp).__name__}; expected a GP, such as a posterior's `.gp`")
-    if gp.likelihood not in (None, "gaussian") or gp.warp is not None:
-        raise ValueError(f"gp has likelihood={gp.likelihood!r} and warp={gp.warp!r}; expected Gaussian with no warp")
+    if (warp := gp.warp or gp.input_warp) or gp.likelihood not in (None, "gaussian"):
+        raise ValueError(f"gp has likelihood={gp.likelihood!r} and warp={warp!r}; expected Gaussian with no warp")
     unset = ["kernel"] * (gp.kernel is None) + [path for path, value in gp.parameters.items() if value is None]
     if unset or gp.kernel is None:
         raise ValueError(f"{unset[0]} is not set; give it a value, or convert a fitted posterior's `.gp`")

@@ -48,6 +48,11 @@ def _input_matrix(kernel: Any, path: str, X: Any, Z: Any, values: Values) -> Any
     if isinstance(kernel, k.Sum | k.Product):
         parts = [_input_matrix(part, f"{path}{i}.", X, Z, values) for i, part in enumerate(kernel.kernels)]
         return np.sum(parts, axis=0) if isinstance(kernel, k.Sum) else np.prod(parts, axis=0)
+    if isinstance(kernel, k.Additive):
+        columns, inner = kernel.columns or range(X.shape[1]), kernel.kernel
+        each = {name: values[f"{path}kernel.{name}"] * np.ones(len(columns)) for name in inner.parameters}
+        copies = ((c, {name: value[i] for name, value in each.items()}) for i, c in enumerate(columns))
+        return sum(_input_matrix(inner, "", X[:, [c]], Z[:, [c]], own) for c, own in copies)
     own = {name: values[path + name] for name in kernel.own_parameters()}
     if isinstance(kernel, k.Constant):
         return np.full((len(X), len(Z)), own["variance"])

@@ -95,6 +95,9 @@ def posteriors():
         "warp_log": fit(y, warp="log"),
         "warp_boxcox": fit(gaps, kernel=k.SE(), warp="boxcox"),
         "warp_boxcox_given": fit(y, kernel=k.SE(), warp=warps.BoxCox(Fixed(0.5), 2.0)),
+        "warp_yeojohnson_ranks": fit(y - 4, kernel=k.Additive(k.Matern32()), warp="yeojohnson", input_warp="ranks"),
+        "warp_logit_log": fit(y / y.max(), kernel=k.SE(), warp="logit", input_warp="log"),
+        "warp_rescaled": fit(y, kernel=k.SE(), input_warp=warps.Rescaled([2.0, 0.5])),
         "solver_dense": fit(gaps, kernel=k.SE(), solver=solvers.Dense()),
         **{
             f"solver_kronecker_{method}": fit(gaps, kernel=k.SE(), solver=solvers.Kronecker(method))

@@ -44,6 +44,8 @@ KINDS = {
     "inducing": (GP(k.Matern52(), solver="inducing"), GAPS),
     "log": (GP(k.SE(), warp="log", solver="grid"), Y),
     "boxcox": (GP(k.SE(), warp="boxcox"), GAPS),
+    "yeojohnson on ranks": (GP(k.SE() + k.Additive(k.Matern32()), warp="yeojohnson", input_warp="ranks"), GAPS),
+    "logit on logarithms": (GP(k.SE(), warp="logit", input_warp="log"), {"a": 1 / (1 + np.exp(3 - Y["a"]))}),
     "matrix": (fastgp.MatrixGP(), Y),
     "student matrix": (fastgp.MatrixGP(df=5), Y),
     "orthogonal": (fastgp.OrthogonalMixing(), Y),

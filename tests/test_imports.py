@@ -40,7 +40,7 @@ LAYERS = """
     data
     parameters priors aliases
     lowering
-    means warps kernels likelihoods
+    means warps input_warps kernels likelihoods
     solvers
     inference
     fitting

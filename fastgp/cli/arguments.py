@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fastgp import __version__, kernels, likelihoods
+from fastgp import __version__, kernels, likelihoods, warps
 from fastgp.fitting.options import EFFORTS
 
 KERNELS = {
@@ -101,7 +101,7 @@ def _add_model(command: Parser) -> None:
     add("--rank", type=COUNT, metavar="N", help="the outputs share this many hidden functions")
     add("--independent", action="store_true", help="the outputs share nothing")
     add("--full-noise", action="store_true", help="learn how noise is correlated between the outputs")
-    add("--warp", choices=["log", "boxcox"], help="model a transform of outputs that are positive and skewed")
+    add("--warp", choices=warps.NAMED, help="model a transform of outputs that are skewed, or are fractions")
     add(
         "--likelihood",
         choices=likelihoods.NAMED,

@@ -22,6 +22,7 @@ from fastgp.data.tables import Field, listed, text
 from fastgp.gp import fit, split_options
 from fastgp.linalg.arrays import Array, Mask
 from fastgp.posterior.base import Posterior
+from fastgp.warps import NAMED
 
 # Fewer rows than this may well each have a category of their own.
 LEAST_IDENTIFIERS = 10
@@ -71,7 +72,8 @@ class Training:
         if self.options.get("likelihood") in ("categorical", "ordinal") and len(self.roles.classes[name]) > 2:
             wrong, expected = values % 1 != 0, "classes that are whole numbers or text"
         if "warp" in self.options:
-            wrong, expected = values <= 0, "positive values, under --warp"
+            warp = NAMED[self.options["warp"]]()
+            wrong, expected = warp.impossible(values), f"{warp.expected}, under --warp"
         for row in np.flatnonzero(wrong & ~np.isnan(values))[:1]:
             raise rows.error(int(row), name, f"the value is {values[row]:g}; expected {expected}")
 

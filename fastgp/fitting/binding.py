@@ -31,7 +31,9 @@ def bind(model: Self, data: Data) -> Self:
 def _claimed(model: Component, data: Data) -> set[int]:
     parts = [part for _, part in model.walk()]
     owners = {id(part.kernel): part for part in parts if isinstance(part, kernels.Additive)}
-    return {c for part in parts if isinstance(part, kernels.Categorical) for c in _read(owners.get(id(part), part), data)}
+    return {
+        c for part in parts if isinstance(part, kernels.Categorical) for c in _read(owners.get(id(part), part), data)
+    }
 
 
 def coded_columns(model: Component, data: Data) -> set[int]:

@@ -31,6 +31,7 @@ class Prior(Component):
     warp: Any = None
     solver: Any = "auto"
     max_memory: float = DEFAULT_BUDGET
+    input_warp: Any = None
 
     def _is_setting(self, name: str, value: Any) -> bool:
         if name == "mean" and (callable(value) or isinstance(value, str)):

@@ -16,7 +16,7 @@ SAVED = {
     "means.": "Constant Linear",
     "priors.": "Normal LogNormal Gamma",
     "solvers.": "Dense Kronecker Grid ConjugateGradients Vecchia Inducing Laplace ExpectationPropagation Variational",
-    "warps.": "Log BoxCox",
+    "warps.": "Log BoxCox YeoJohnson Logit Rescaled LogInputs Ranks",
 }
 
 

@@ -67,14 +67,16 @@ class Additive(Kernel):
         parts = [part for _, part in self.kernel.walk() if not isinstance(part, Combination)]
         for part in (part for part in parts if not isinstance(part, Scaled)):
             raise TypeError(f"Additive needs kernels that read columns, such as Matern32(), but got {part!r}")
-        named = {as_positions("columns", self.columns), *(part.columns for part in parts)} - {None}  # type: ignore[attr-defined]
+        named = {as_positions("columns", self.columns), *(part.columns for part in parts)} - {None}
         if len(named) > 1:
             raise ValueError("Additive and its kernels name different columns; give them once, to Additive")
         self._settle(columns=next(iter(named), None), kernel=_on(self.kernel, None))
 
     def products(self, scope: Scope) -> Products:
         columns, prefix = resolve_positions("columns", self.columns, scope.d), scope.inside("kernel").prefix
-        scopes = (_CopyScope(scope.layout, scope.d, scope.m, prefix, copy, len(columns)) for copy in range(len(columns)))
+        scopes = (
+            _CopyScope(scope.layout, scope.d, scope.m, prefix, copy, len(columns)) for copy in range(len(columns))
+        )
         return [p for own in scopes for p in _on(self.kernel, (columns[own.copy],)).products(own)]
 
     def guess(self, scales: Scales) -> Guesses:

@@ -169,7 +169,7 @@ class OrthogonalMixing(Fittable):
             known = {} if data.is_complete else {"y_var": noise * inflation[:, [q]]}
             part = replace(_with_values(data, Z[:, [q]]), per_value=known)
             latent = GP(kernel, own_noise, Fixed(0.0), solver=self.solver, max_memory=self.max_memory)
-            fits.append(replace(latent.learn(part, options), factorisation=None))
+            fits.append(replace(latent.learn(part, replace(options, effort="quick")), factorisation=None))
         kernel, noises = Independent([fit.prior.kernel for fit in fits]), [fit.prior.noise for fit in fits]
         return self.replace(kernel=kernel, latent_noise=noises, noise=noise), fits
 

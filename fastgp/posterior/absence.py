@@ -12,10 +12,8 @@ from fastgp.data.missing import Filler
 from fastgp.fitting.options import Fitted, Options
 from fastgp.inference.variational import Sparse
 from fastgp.linalg.arrays import Array, Mask, evenly_spaced
-from fastgp.posterior.likelihood import ThroughLikelihood
 from fastgp.posterior.missing import OverMissingInputs, new_filler
 from fastgp.solvers.protocol import Factorisation
-from fastgp.warps import Log
 
 if TYPE_CHECKING:
     from fastgp.fittable import Fittable
@@ -29,7 +27,7 @@ def _first_filler(model: Fittable, data: Data) -> Filler:
     """Until a function shows otherwise, the columns share a quarter of Y's variance equally."""
     filler, warp = new_filler(model, data), model.warp
     if {"y_var", "blur"} & set(filler.kinds):
-        values = data if warp is None else (Log() if warp.power is None else warp).applied(data)
+        values = data if warp is None else warp.started(data.Y).applied(data)
         each = model.latent_variance(values) / (4 * data.d)
         filler = replace(filler, variance=np.tile(each, (data.d, 1)))
     return replace(filler, is_trial=bool(filler.kinds))
@@ -54,7 +52,7 @@ def learn_with_filler(model: Fittable, data: Data, options: Options) -> Fitted[A
         return fitted.prior.unwarped(data, None, fitted.factorisation)
 
     if not (filler := _first_filler(model, data)).is_trial:  # its solver can be told nothing
-        fitted = model.learned(data, options, filler)
+        fitted = model.learned(data, replace(options, effort="quick"), filler)
         return replace(fitted, prior=fitted.prior.at(filler=_with_moments(posterior_of(fitted))))
     trials = replace(options, restarts=0, effort="quick", may_widen=False)
     fitted = model.learned(data, trials, filler)
@@ -96,7 +94,7 @@ def _with_effects(trial: OverMissingInputs) -> Filler:
     # The square of a z-score that hardly any of so many useless effects would reach.
     threshold = 2 + 2 * np.log(2 + missing.any(axis=0).sum() * filler.effect.shape[1])
     effect = _newton_step(trial.factorisations[0], missing, filler.effect, threshold)
-    if not isinstance(trial.inner, ThroughLikelihood) or not effect.any():
+    if not getattr(trial.model, "is_latent", False) or not effect.any():
         return replace(filler, effect=effect)
 
     def evidence(effect: Array) -> float:

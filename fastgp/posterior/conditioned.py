@@ -117,3 +117,49 @@ class Conditioned(ABC):
     def relevance_by_chance(self) -> float:
         """What the most relevant of d useless columns would reach, or zero if that is unknown."""
         return 0.0
+
+
+class Wrapper(Conditioned):
+    """Another model's answers, some of which a subclass changes."""
+
+    def __init__(self, inner: Conditioned, data: Data) -> None:
+        super().__init__(inner.model, data, inner.report)
+        self.inner, self.appended = inner, inner.appended
+
+    @property
+    def factorisations(self) -> Sequence[Factorisation]:
+        return self.inner.factorisations
+
+    @property
+    def solver(self) -> str:
+        return self.inner.solver
+
+    @property
+    def exact(self) -> bool:
+        return self.inner.exact
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.inner.log_likelihood
+
+    @property
+    def classes(self) -> list[np.ndarray | None]:
+        return self.inner.classes
+
+    def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
+        return self.inner.read_outputs(name, Y, rows, partial)
+
+    def impute(self) -> Prediction:
+        return self.inner.impute()
+
+    def loo(self, by: RowOrCell, optimism: float) -> Prediction:
+        return self.inner.loo(by, optimism)
+
+    def output_correlation(self) -> Array:
+        return self.inner.output_correlation()
+
+    def relevance(self) -> Array:
+        return self.inner.relevance()
+
+    def relevance_by_chance(self) -> float:
+        return self.inner.relevance_by_chance()

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastgp.aliases import RowOrCell, TableLike
+from fastgp.aliases import RowOrCell
 from fastgp.data.dataset import Data
 from fastgp.data.missing import DRAWS, Filler
 from fastgp.data.tables import wide
 from fastgp.fitting.binding import coded_columns
 from fastgp.linalg.arrays import Array, has_nan
-from fastgp.posterior.conditioned import Conditioned, Query
+from fastgp.posterior.conditioned import Query, Wrapper
 from fastgp.posterior.distributions.addend import Addend
 from fastgp.posterior.gradients import Gradient
 from fastgp.posterior.normal import Regression
 from fastgp.posterior.prediction import Prediction
 from fastgp.solvers.differences import differences
-from fastgp.solvers.protocol import Factorisation
 
 if TYPE_CHECKING:
     from fastgp.fittable import Fittable
@@ -31,49 +30,16 @@ def new_filler(model: Fittable, data: Data) -> Filler:
     return Filler.of(data, coded_columns(model, data), model.kinds_for_filler(data))
 
 
-class OverMissingInputs(Conditioned):
+class OverMissingInputs(Wrapper):
     """`inner` sees the filled data. With nothing missing, every answer is its own."""
-
-    def __init__(self, inner: Conditioned, data: Data) -> None:
-        super().__init__(inner.model, data, inner.report)
-        self.inner, self.appended = inner, inner.appended
 
     @cached_property
     def filler(self) -> Filler:
         """A model of complete data needs one only when new rows are not."""
         return self.model.filler or new_filler(self.model, self.data)
 
-    @property
-    def factorisations(self) -> Sequence[Factorisation]:
-        return self.inner.factorisations
-
-    @property
-    def solver(self) -> str:
-        return self.inner.solver
-
-    @property
-    def exact(self) -> bool:
-        return self.inner.exact
-
-    @property
-    def log_likelihood(self) -> float:
-        return self.inner.log_likelihood
-
-    @property
-    def classes(self) -> list[np.ndarray | None]:
-        return self.inner.classes
-
-    def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
-        return self.inner.read_outputs(name, Y, rows, partial)
-
     def extended(self, data: Data) -> OverMissingInputs:
         return OverMissingInputs(self.inner.extended(self.model.filled(data)), data)
-
-    def output_correlation(self) -> Array:
-        return self.inner.output_correlation()
-
-    def relevance_by_chance(self) -> float:
-        return self.inner.relevance_by_chance()
 
     def over_draws(self, X: Array, keep_levels: bool = True) -> tuple[Array, Array, Array]:
         """X filled, and the mean (n*, functions) and a root of the covariance of the function's changes from there."""

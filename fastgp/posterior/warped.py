@@ -53,11 +53,12 @@ class Warped(Conditioned):
         return not ((low >= Y) | (high <= Y)).any()
 
     def extended(self, data: Data) -> Warped:
-        return Warped(self.unwarped.extended(self.warp.applied(data)), self.warp, data)
+        return Warped(self.unwarped.extended(self.warp.carried(data)), self.warp, data)
 
     def predict(self, query: Query) -> Prediction:
         if query.y_var is not None:
-            raise ValueError("y_var is in Y's units, so it cannot go with a warp")
+            z = wide(self.unwarped.predict(Query(query.X, offset=query.offset)).mean)  # to first order, at the median
+            query = query._replace(y_var=query.y_var / np.maximum(self.warp.inverse_slope(z) ** 2, 1e-300))
         given = None if query.given is None else self.warp.forward(query.given, "given")
         return WarpedPrediction.of(self.unwarped.predict(query._replace(given=given)), self.warp, query.given)
 
