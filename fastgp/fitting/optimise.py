@@ -41,8 +41,11 @@ def descend(start: Point, tolerance: float, rival: float = -math.inf) -> Outcome
         end = outcome.point
         if end.carried is None or (choices := end.evaluation.chosen_again(enough)) is None:
             return outcome
-        if (renewed := objective.at(end.u, choices)) is None or renewed.value > end.value - enough:
+        if (renewed := objective.at(end.u, choices)) is None or abs(renewed.value - end.value) < enough:
             return outcome
+        if renewed.value > start.value - enough:  # a posterior makes its own choices, and would not see the gain
+            best = min(start, renewed, key=lambda point: point.value)
+            return Outcome(best, True, "further steps gained only under an outdated approximation", 0.0)
         start = renewed
     return Outcome(start, False, "the approximation kept changing")
 

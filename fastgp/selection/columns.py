@@ -20,7 +20,7 @@ COMMON_CENTRE = 1.0  # of the prior on the log length scale that pooled ones sha
 
 def is_scarce(problem: Problem[Any]) -> bool:
     """Whether the values are few for the columns that vary."""
-    return problem.data.count <= POLICY.values_per_column * np.count_nonzero(problem.scales.spread.x_std)
+    return problem.data.count <= POLICY.values_per_column * int(np.count_nonzero(problem.scales.spread.x_std))
 
 
 def _centred(values: Array) -> Array:
@@ -65,10 +65,11 @@ def _fewer(u: Array, kept: Indices) -> Indices:
 
 
 def _has_free_lengths(search: Search, least: int) -> bool:
-    """Whether there are so many length scales, all under the default prior."""
+    """Whether there are so many length scales, all under the default prior. A subset would find too many weak."""
     coordinates = search.leader.problem.coordinates
     lengths = coordinates.with_role("length")
-    return len(lengths) >= least and coordinates.shared is None and bool(coordinates.precision[lengths].all())
+    is_free = len(lengths) >= least and coordinates.shared is None and bool(coordinates.precision[lengths].all())
+    return is_free and search.stage.is_whole
 
 
 def fewer_columns(search: Search) -> None:

@@ -145,7 +145,7 @@ def _finish_group(search: Search, is_whole: bool) -> Fitted[Any]:
         richer = search.branch().run([vecchia_stage(search.leader, POLICY.sample * POLICY.growth)], [second_term])
         if isinstance(richer.leader.problem.prior.kernel, Sum):
             richer.moves = ()
-            return _described(richer, on_all_terms(richer, []).finished())
+            return _described(richer, on_all_terms(richer).finished())
     fitted = _described(search, finish(search, [correlated_noise] if is_whole and data.m > 1 else []))
     return fitted if is_whole else replace(fitted, factorisation=None)
 

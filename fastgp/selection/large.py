@@ -8,6 +8,7 @@ sample's leader under Vecchia's, and held-out values say whether that was for th
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -51,17 +52,17 @@ def vecchia_stage(leader: Candidate, terms: float) -> Stage:
     problem, prior = leader.problem, leader.problem.prior
     settings = prior.solver if isinstance(prior.solver, Vecchia) else Vecchia()
     plan = affordable(settings.plan(problem.model, problem.data, prior.max_memory), prior.max_memory)
-    count, terms = plan.inner.data.count, max(terms, 2 * POLICY.values_per_column * problem.coordinates.size)
+    count, terms = plan.inner.data.count, max(terms, POLICY.values_per_column * problem.coordinates.size)
     size = int(terms) if is_worth_sampling(terms, count) else count
     likelihood = vecchia_terms(plan, settings, size, leader.point.theta)
     return Stage(problem.data, likelihood, least_tolerance=POLICY.nats_per_value * size, terms=size)
 
 
-def on_all_terms(search: Search, also: list[Array]) -> Search:
+def on_all_terms(search: Search, rivals: Sequence[Candidate] = ()) -> Search:
     """The stages that follow a first one under Vecchia's likelihood. Only weak columns need all of it to show."""
     for terms in POLICY.terms, math.inf:
-        if (stage := vecchia_stage(search.leader, terms)).terms > search.stage.terms:
-            search.run([stage], None if terms < math.inf else [more_columns], also)
+        if (stage := vecchia_stage(search.leader, terms)).terms > search.stage.terms or rivals and terms < math.inf:
+            search.run([stage], None if terms < math.inf else [more_columns], rivals)
     return search
 
 
@@ -80,9 +81,8 @@ def _summary(leader: Candidate) -> tuple[int, float]:
     model, theta, data = leader.problem.model, leader.point.theta, leader.problem.data
     points = InducingPlan(model, data, Inducing(), POLICY.low_rank).select(theta)
     probes = model.all_cells(data.X[sampled_rows(data, POLICY.sample / data.m)])
-    left = model.program.diagonal(theta, probes) - np.square(Inducers(model, theta, points).features(probes)).sum(
-        axis=0
-    )
+    explained = np.square(Inducers(model, theta, points).features(probes)).sum(axis=0)
+    left = model.program.diagonal(theta, probes) - explained
     return len(points), float(np.max(left.reshape(data.m, -1).mean(axis=1) / (theta[model.noise].diagonal() + 1e-300)))
 
 
@@ -113,21 +113,20 @@ def finish_large(search: Search) -> Fitted[Any]:
         for rows in some_rows, math.inf:
             _on_inducing_points(broad, Inducing() if solver == "auto" else solver, USUAL_POINTS, rows)
         return broad.finished()
-    start = broad.leader
-    local = broad.branch().run([vecchia_stage(start, POLICY.sample * POLICY.growth)])
-    detail = local.leader.point.score / local.stage.terms - start.point.score / broad.stage.data.count
+    local = broad.branch().run([vecchia_stage(broad.leader, POLICY.sample * POLICY.growth)])
+    detail = local.leader.point.score / local.stage.terms - broad.leader.point.score / broad.stage.data.count
+    # Few inducing points take the broad view to many more rows. Neighbours must then show that they see more.
+    if is_low_rank := detail < POLICY.detail and _summary(broad.leader)[1] < POLICY.unexplained:
+        _on_inducing_points(broad, Inducing(), POLICY.low_rank, some_rows)
     if solver == "auto" and detail < POLICY.detail:
-        # Few inducing points take the broad view to many more rows. Neighbours must then show that they see more.
-        if is_low_rank := _summary(start)[1] < POLICY.unexplained:
-            _on_inducing_points(broad, Inducing(), POLICY.low_rank, some_rows)
         gain = _held_out_gain(broad.leader, local.leader)
         if is_low_rank and gain > -POLICY.significance:
             rows = _rows(problem, POLICY.low_rank_flops / (5 * _summary(broad.leader)[0] ** 2))
             return _on_sample(_on_inducing_points(broad, Inducing(), POLICY.low_rank, rows))
         if gain > POLICY.significance:
             return _on_sample(_on_exact_sample(broad, POLICY.sample * POLICY.growth))
-    also = [start.point.u] * (start.problem.model is local.leader.problem.model) + [problem.start] * problem.is_warm
-    return on_all_terms(local, also).finished()
+    # Neighbours are chosen for the length scales at hand, so a descent may settle where better ones would not.
+    return on_all_terms(local, [broad.leader] if detail < POLICY.detail else []).finished()
 
 
 def _on_sample(search: Search) -> Fitted[Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Policy:
     # The race, in nats.
-    margin: float = 0.5  # by which a challenger must win
+    margin: float = 1.0  # by which a challenger must win
     decisive: float = 10.0  # a move that loses by more is not tried again on more rows
     rough: float = 0.3  # the tolerance of a descent that only ranks candidates
     slack: float = 0.04  # the tolerance where a gradient is estimated, as it is from some hundreds of values
@@ -16,7 +16,7 @@ class Policy:
     # The schedule.
     growth: float = 2.5  # of the rows, from each stage to the next
     fewest_values: int = 400  # in a subset
-    values_per_column: float = 20.0  # with fewer, length scales fit accidents
+    values_per_column: float = 40.0  # with fewer, length scales fit accidents
     sample: int = 1200  # the values that an exact fit sees before an approximation takes over
     terms: int = 16_000  # of Vecchia's likelihood, before the last steps on all
     local_bias: float = 0.02  # nats for each term, by which that likelihood flatters SE
@@ -26,7 +26,6 @@ class Policy:
     low_rank_flops: float = 3e10  # of one evaluation with them
 
     # The moves.
-    all_noise: float = 0.7  # the share of the variance called noise that asks for shorter length scales
     switched_off: float = 1.0  # the coordinate of a length scale beyond which its column hardly counts
     pooled_width: float = 0.2  # of each log length scale about the common one
 

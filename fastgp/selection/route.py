@@ -51,7 +51,7 @@ def finish(search: Search, last_moves: Sequence[Move] = ()) -> Fitted[Any]:
 def _run_up_to(search: Search, last: Any) -> None:
     problem = search.problem
     stages = [last] if problem.options.is_continued else leading_to(problem, last, search.rows_seen)
-    search.run(stages, also=[problem.start] if problem.is_warm and len(stages) > 1 else [])
+    search.run(stages)
 
 
 def _finish_latent(search: Search) -> Fitted[Any]:

@@ -47,7 +47,7 @@ def is_worth_sampling(size: float, whole: float) -> bool:
 def sampled_rows(data: Data, most: float) -> Indices:
     """About `most` rows, among which every output has some values. A smaller sample lies within a larger one."""
     # Drawn at random, since evenly spaced rows of a grid or a periodic design lie on a few lines.
-    order, least = np.random.default_rng(0).permutation(data.n), int(POLICY.values_per_column)
+    order, least = np.random.default_rng(0).permutation(data.n), int(POLICY.values_per_column / 2)
     return np.unique(np.concatenate([order[: int(most)], *(order[seen[order]][:least] for seen in data.observed)]))
 
 
@@ -115,7 +115,7 @@ def stage_on(problem: Problem[Any], data: Data) -> Stage | None:
 def leading_to(problem: Problem[Any], last: Stage, seen: int = 0) -> list[Stage]:
     """Stages that end with `last`, each of more than `seen` rows and far cheaper than the next."""
     stages, rows, data = [last], last.data.n / POLICY.growth, problem.data
-    fewest = max(POLICY.fewest_values * data.n / data.count, POLICY.values_per_column * data.d / POLICY.growth)
+    fewest = max(POLICY.fewest_values * data.n / data.count, POLICY.values_per_column * data.d / POLICY.growth**2)
     while rows >= fewest and is_worth_sampling(seen, rows) and problem.coordinates.size:
         # Where structure makes all the rows cheap, a random subset of them may be dearer.
         if rows**3 < stages[0].flops:

@@ -45,21 +45,29 @@ class Search:
         other.losses = dict(self.losses)
         return other
 
-    def run(self, stages: Sequence[Stage], moves: Sequence[Move] | None = None, also: Sequence[Array] = ()) -> Search:
-        """Race on each stage in turn. The last starts from whichever is best of the leader and the points in `also`."""
+    def run(
+        self, stages: Sequence[Stage], moves: Sequence[Move] | None = None, rivals: Sequence[Candidate] = ()
+    ) -> Search:
+        """Race on each stage in turn. Each starts from the best of the leader and any `rivals` from other stages."""
         for stage in stages:
-            self._enter(stage, also if stage is stages[-1] else ())
+            self._enter(stage, rivals)
             for move in self.moves if moves is None else moves:
                 move(self)
         return self
 
-    def _enter(self, stage: Stage, also: Sequence[Array]) -> None:
-        problem, starts, is_first = self.problem, [self.problem.start], not self.rows_seen
+    def _enter(self, stage: Stage, rivals: Sequence[Candidate]) -> None:
+        is_first, problem = not self.rows_seen, self.problem
+        # The user's values may come from a fit to all the rows, which a subset cannot improve on.
+        starts = [(problem, problem.start)] if is_first or problem.is_warm and stage.is_whole else []
         if not is_first:
             self.leader.point.release()
-            problem, starts = self.leader.problem, [self._carried_over(), *also]
+            starts += [
+                (self.leader.problem, self._carried_over()),
+                *((rival.problem, rival.point.u) for rival in rivals),
+            ]
         self.stage, self.rows_seen = stage, stage.data.n
-        start = min(filter(None, (self.at(problem, u) for u in starts)), key=lambda point: point.value, default=None)
+        points = ((own, point) for own, u in starts if (point := self.at(own, u)))
+        problem, start = min(points, key=lambda found: found[1].value, default=(problem, None))
         if (start := start or self.at(problem, problem.fresh_start)) is None:
             raise ValueError(f"the likelihood is not finite at the starting parameters of {problem.prior!r}")
         self.first_score = start.score / stage.data.count if is_first else self.first_score

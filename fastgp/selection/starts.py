@@ -18,7 +18,6 @@ from fastgp.runtime.parallel import spread, worker_count
 from fastgp.runtime.progress import Progress
 from fastgp.selection.policy import POLICY
 from fastgp.selection.residuals import agreement, beyond_chance, probed_rows
-from fastgp.selection.schedule import is_worth_sampling
 from fastgp.selection.search import Search
 
 
@@ -78,11 +77,9 @@ def finer_scales(search: Search) -> None:
         u[coordinates.with_role("noise")] -= 1.5
         search.challenge(u)
 
-    alpha, noise = point.evaluation.residual_weights(), point.theta[problem.model.noise].diagonal()
+    alpha = point.evaluation.residual_weights()
     score, spacing = _among_nearest(alpha, data, spread.x_std)
-    # Among many columns nearest rows are far apart, and show little. On many rows a guess costs too much.
-    is_all_noise = noise.any() and (noise > POLICY.all_noise * spread.y_variance).all()
-    if score > beyond_chance(data.m) or is_all_noise and not is_worth_sampling(POLICY.sample, data.count):
+    if score > beyond_chance(data.m):
         shift = min(spacing + 0.7 - float(start[lengths].max()), -0.7)
         shorten(lengths, shift)
         if shift < -2:
