@@ -138,6 +138,13 @@ def test_it_beats_filling_and_dropping_and_its_intervals_hold(options, rng):
     assert rmse((pred.mean - truth)[~lacking]) < 0.14  # incomplete rows do not blur the function
 
 
+def test_many_values_of_several_outputs_keep_their_whole_rows_sharp(rng):
+    X, _ = correlated(rng, 650)
+    Y = np.outer(X[:, 0] + np.sin(2 * X[:, 2]), rng.normal(size=6)) + 0.1 * rng.normal(size=(650, 6))
+    pred = fastgp.fit(removed(rng, X[:350], 0.15), Y[:350]).predict(X[350:])
+    assert rmse(pred.mean - Y[350:]) < 0.115 and 0.92 < coverage(pred, Y[350:]) < 0.975
+
+
 def test_a_column_that_was_complete_in_training_is_averaged_over(rng):
     X = rng.uniform(-1, 1, (200, 2))
     post = fastgp.fit(X, X[:, 0] + 3 * X[:, 1] ** 2 + 0.01 * rng.normal(size=200))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 AnyModel = TypeVar("AnyModel", bound="Fittable")
 
-PROBED_ROWS, MOST_EFFECTS = 256, 32
+PROBED_ROWS, MOST_EFFECTS, FEW_OUTPUTS = 256, 32, 3
 
 
 def _first_filler(model: Fittable, data: Data) -> Filler:
@@ -33,10 +33,15 @@ def _first_filler(model: Fittable, data: Data) -> Filler:
     return replace(filler, is_trial=bool(filler.kinds))
 
 
+def _possible_kinds(model: Fittable, data: Data) -> tuple[str, ...]:
+    """Those that the model can take, whatever they would cost on so many rows."""
+    return model.kinds_for_filler(data.rows(slice(0)))
+
+
 def with_filler(model: AnyModel, data: Data) -> AnyModel:
     """The model with its own filler if that suits, or else any that the data need, at its present parameters."""
     if (own := model.filler) is not None:
-        is_possible = set(own.kinds) <= set(model.kinds_for_filler(data.rows(slice(1))))  # whatever the data's size
+        is_possible = set(own.kinds) <= set(_possible_kinds(model, data))
         if is_possible and own.variance.shape == (data.d, len(model.latent_variance(data))):
             return model
     if not data.lacks_inputs:
@@ -56,9 +61,13 @@ def learn_with_filler(model: Fittable, data: Data, options: Options) -> Fitted[A
         return replace(fitted, prior=fitted.prior.at(filler=_with_moments(posterior_of(fitted))))
     trials = replace(options, restarts=0, effort="quick", may_widen=False)
     fitted = model.learned(data, trials, filler)
+    choices, kinds = fitted.report.choices, _possible_kinds(model, data)
     fitted = fitted.prior.learned(data, trials.continued(), _with_effects(posterior_of(fitted)))
-    filler = replace(_with_effects(posterior_of(fitted)), is_trial=False)
-    del fitted  # and its factors
+    filler = replace(_with_effects(trial := posterior_of(fitted)), is_trial=False)
+    if kinds != filler.kinds and all(len(term.outputs) <= FEW_OUTPUTS for term in trial.factorisations[0].model.terms):
+        # Outputs that have gone their own ways have no Kronecker structure to lose, as long as they stay apart.
+        return fitted.prior.learned(data, options.continued(), replace(filler, kinds=kinds)).noting(*choices)
+    del fitted, trial  # and their factors
     return model.learned(data, options, filler)
 
 
