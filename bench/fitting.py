@@ -169,7 +169,7 @@ TABLES = [
             "BoTorch": contender(with_botorch),
         },
         [
-            Case("simulated, 100 × 3", {"name": "simulated", "rows": 100}, [faster(10, "scikit-learn")], quick=True),
+            Case("simulated, 100 × 3", {"name": "simulated", "rows": 100}, [faster(15, "scikit-learn")], quick=True),
             Case("yacht, 277 × 6, five splits", {"name": "yacht", "rows": 277, "repeats": 5}, TARGETS),
             Case("concrete, 927 × 8", {"name": "concrete", "rows": 927}, TARGETS, limit=20),
             Case("concrete, five splits", {"name": "concrete", "rows": 927, "repeats": 5}, TARGETS, limit=70),

@@ -124,7 +124,7 @@ class GP(Prior, Fittable):
             return self.replace(likelihood=Tobit()).suited_to(data) if "censored" in data.per_value else self
         refuse_known_variance(data.y_var, self.likelihood)
         check_kinds(parts := self.likelihood.per_output(data.m), data.per_value)
-        check_values(parts, data.Y, data.filled("trials"), data.filled("censored"), data.named_outputs)
+        check_values(parts, data)
         return self
 
     def kinds_for_filler(self, data: Data) -> tuple[str, ...]:

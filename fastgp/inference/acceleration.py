@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric
+from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
 from fastgp.linalg.arrays import Array
 
 MOST_SWEEPS = 400
@@ -75,12 +75,13 @@ def _attempt(sweep: Callable[[Array], Sweep], state: Array, here: Sweep, error: 
 
 def _extrapolated(history: deque[tuple[Array, Array]]) -> Array:
     """The combination of recent steps whose residuals cancel best."""
-    *earlier, (state, residual) = history
-    if not earlier:
-        return state
-    changes = np.array([past for _, past in earlier]) - residual
-    gram = Symmetric(len(changes))
-    gram.add_product(changes, changes.T, accumulate=False)
+    if len(history) == 1:
+        return history[0][0]
+    states, residuals = map(np.array, zip(*history, strict=True))
+    states[:-1] -= states[-1]
+    residuals[:-1] -= residuals[-1]
+    products = multiply(residuals[:-1], residuals.T)
+    gram = Symmetric.of(products[:, :-1])
     gram.diagonal[:] += 1e-300  # a step may have changed nothing
-    shares = Cholesky(gram, (1e-8,)).solve(-np.einsum("kn,n->k", changes, residual), overwrite=True)
-    return state + np.einsum("k,k...->...", shares, np.array([past for past, _ in earlier]) - state)
+    shares = Cholesky(gram, (1e-8,)).solve(products[:, -1], overwrite=True)
+    return states[-1] - np.einsum("k,k...->...", shares, states[:-1])

@@ -26,7 +26,8 @@ class Propagation(OnCells):
         sites, converged = settle(self._sweep, first, tolerance, DAMPING)
         ahead = sites + DAMPING * (self.target - sites)
         self.carried = Carried(sites=np.array([self.cells.scatter(part) for part in ahead]))
-        own = np.sum(self.observations.copies * (self.mass - 0.5 * np.log(self.ratio)))
+        copies = self.observations.copies
+        own = (copies * (self.mass - 0.5 * np.log(self.ratios / copies))).sum()
         fit = np.dot(self.weights, self.cavity[0] - self.level)
         self.log_likelihood = float(own - 0.5 * (self.regression.log_determinant() + fit))
         return converged
@@ -38,13 +39,11 @@ class Propagation(OnCells):
     def _sweep(self, sites: Array) -> Sweep:
         W, copies, nothing = np.maximum(sites[0], self.floor), self.observations.copies, np.zeros(len(self.level))
         self.regression.place(W, sites[1] - W * self.level)
-        (self.weights, rise), (variance, ratio) = (
-            self.regression.step_from(nothing, nothing),
-            self.regression.variances(),
-        )
-        mean, self.ratio = self.level + rise, (copies - 1 + ratio) / copies
-        spread = variance / self.ratio
-        self.cavity = mean - spread * self.weights / copies, spread
+        self.weights, rise = self.regression.step_from(nothing, nothing)
+        variance, ratio = self.regression.variances()
+        mean, self.ratios = self.level + rise, copies - 1 + ratio  # summed over a value's copies
+        share = variance / self.ratios
+        self.cavity = mean - share * self.weights, share * copies
         self.mass, self.target = self._matched(*self.cavity)
         by_precision, by_shift = self.target[0] - W, self.target[1] - sites[1]
         self.by_slope = by_shift - by_precision * mean

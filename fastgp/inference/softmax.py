@@ -16,9 +16,9 @@ from fastgp.inference.laplace import AtMode
 from fastgp.inference.regression import Algebra, Pair
 from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.quadrature import log_softmax
-from fastgp.linalg import Cholesky, Symmetric, multiply
+from fastgp.linalg import Cholesky, Symmetric
 from fastgp.linalg.arrays import Array, add_to_diagonals
-from fastgp.linalg.products import paired_products
+from fastgp.linalg.products import along, paired_products
 from fastgp.solvers.exact import Exact
 
 LEAST_LOG_PROBABILITY = -60.0
@@ -77,12 +77,12 @@ class SoftmaxRegression(Structured):
 
     def _times(self, vectors: Array) -> Array:
         """K times vectors (C, n, r)."""
-        rows = vectors.transpose(0, 2, 1)
-        product = np.empty(rows.shape)
+        if len(self.K) == 1:
+            return along(self.K[0], vectors)
+        product = np.empty(vectors.shape)
         for term, K in zip(self.model.terms, self.K, strict=True):
-            own = rows[outputs := list(term.outputs) if len(self.K) > 1 else slice(None)]
-            product[outputs] = multiply(own.reshape(-1, len(K)), K).reshape(own.shape)
-        return product.transpose(0, 2, 1)
+            product[list(term.outputs)] = along(K, vectors[list(term.outputs)])
+        return product
 
     def place(self, W: Array, shifts: Array) -> None:
         self.W, self.shifts, self.p = W, shifts, W.reshape(self.shape)

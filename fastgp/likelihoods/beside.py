@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from fastgp.data.dataset import Data
 from fastgp.likelihoods.base import Likelihood
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.counts import Binomial
@@ -19,16 +20,20 @@ def check_kinds(parts: Sequence[Likelihood], kinds: Mapping[str, Array]) -> None
         raise ValueError("an offset to every class alike would change nothing; leave it out")
 
 
-def check_values(
-    parts: Sequence[Likelihood], Y: Array, trials: Array, censored: Array, names: Sequence[str] | None
-) -> None:
-    """Of each output's likelihood, and arrays (n, m)."""
+def check_values(parts: Sequence[Likelihood], data: Data) -> None:
+    """Against each output's likelihood."""
+    Y, censored = data.Y, data.per_value.get("censored")
     for j, part in enumerate(parts):
-        column = column_label(j, names)
-        for row in np.flatnonzero(Y[:, j] > trials[:, j])[:1] if isinstance(part, Binomial) else ():
-            raise ValueError(
-                f"Y is {Y[row, j]:g} in column {column} at row {row}, but trials is {trials[row, j]:g}; "
-                "expected no more successes than trials, which are 1 unless given"
-            )
-        for row in np.flatnonzero(censored[:, j])[:1] if isinstance(part, Labels) else ():
-            raise ValueError(f"censored is {censored[row, j]:g} in column {column} at row {row}; a label takes only 0")
+        column = column_label(j, data.named_outputs)
+        if isinstance(part, Binomial):
+            trials = data.filled("trials")
+            for row in np.flatnonzero(Y[:, j] > trials[:, j])[:1]:
+                raise ValueError(
+                    f"Y is {Y[row, j]:g} in column {column} at row {row}, but trials is {trials[row, j]:g}; "
+                    "expected no more successes than trials, which are 1 unless given"
+                )
+        if isinstance(part, Labels) and censored is not None:
+            for row in np.flatnonzero(censored[:, j])[:1]:
+                raise ValueError(
+                    f"censored is {censored[row, j]:g} in column {column} at row {row}; a label takes only 0"
+                )

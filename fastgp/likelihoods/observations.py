@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Observations:
         counts = [len(self.y)] if model.is_joint else self.seen.sum(axis=1).tolist()
         self.outputs = [
             Part(part.at(theta), part.slots, slice(end - count, end))
-            for part, count, end in zip(model.likelihoods, counts, np.cumsum(counts).tolist(), strict=False)
+            for part, count, end in zip(model.likelihoods, counts, accumulate(counts), strict=False)
         ]
         self.parts = list(self._parts(self.beside))
 
