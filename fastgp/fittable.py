@@ -244,9 +244,7 @@ class Fittable(Component):
             )
         rows = data.written_out(FEW_ROWS)
         with Progress(progress) as counter:
-            options = Options(
-                counter, seed, restarts, starts, objective, priors, tolerance, effort, may_widen=y_var is None
-            )
+            options = Options(counter, seed, restarts, starts, objective, priors, tolerance, effort)
             learn = partial(learn_with_filler, model) if data.lacks_inputs else model.learned
             fitted = learn(rows, options)
             if (excess := _excess_weight(data, fitted.report)) > 1:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import fastgp
 from fastgp import load
@@ -381,15 +382,16 @@ def test_impute_changes_only_the_gaps(run, expected):
 def test_scores_follow_their_definitions(run, model, expected, monkeypatch, table):
     monkeypatch.setattr("fastgp.cli.sources.delimited.BATCH_BYTES", 300)
     prediction, seen = expected.predict(INPUTS) if table else expected.loo(corrected=True), ~np.isnan(B)
-    error, std = (B - prediction.mean[:, 1])[seen], prediction.std[seen, 1]
+    error = (B - prediction.mean[:, 1])[seen]
+    student = stats.t(prediction.df, scale=prediction.scale[seen, 1])
     assert json.loads(run(f"evaluate model {table} --json"))["b"] == pytest.approx(
         {
             "count": ROWS - 2,
             "r2": 1 - np.mean(error**2) / np.var(B[seen]),
             "rmse": np.sqrt(np.mean(error**2)),
             "mae": np.mean(abs(error)),
-            "nlpd": np.mean(0.5 * (error / std) ** 2 + np.log(std * np.sqrt(2 * np.pi))),
-            "coverage_95": np.mean(abs(error) <= 1.959964 * std),
+            "nlpd": -np.mean(student.logpdf(error)),
+            "coverage_95": np.mean(abs(error) <= student.ppf(0.975)),
         }
     )
 

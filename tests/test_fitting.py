@@ -369,17 +369,6 @@ class TestSeveralOutputs:
         assert np.abs(posterior.impute().mean[np.isnan(Y[:, 0]), 0] - test["Cd"]).mean() <= 0.48
 
 
-@pytest.mark.parametrize("options", [{}, {"solver": "dense"}, {"warp": "log"}], ids=str)
-def test_few_values_widen_intervals_and_move_no_mean(options, rng):
-    X = rng.uniform(size=(12, 3))
-    y = np.sin(4 * X).sum(axis=1) + 0.1 * rng.normal(size=12) + 4
-    post = fastgp.fit(X, y, tolerance=1e-8, **options)
-    kernel = type(post.gp.kernel)()
-    ours, plain = post.predict(X / 2), fastgp.fit(X, y, kernel=kernel, tolerance=1e-8, **options).predict(X / 2)
-    assert post.report.choices and ours.mean == pytest.approx(plain.mean, rel=1e-3)
-    assert (ours.std > 1.01 * plain.std).all() == ("warp" not in options)
-
-
 def test_one_observed_value_does_not_make_an_output_certain():
     x = np.linspace(0, 6, 40)
     filled = fastgp.fit(x, np.column_stack([np.sin(x), [3.0, *[np.nan] * 39]])).impute()

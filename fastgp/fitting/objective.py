@@ -127,7 +127,7 @@ class Point:
     def determined(self) -> Array:
         """For each free coordinate, the share of its curvature that is the data's and not the prior's."""
         bend = self._prior_bend[self.objective.free]
-        return 1 - bend / np.maximum(self.information() + bend, 1e-300)
+        return 1 - bend / np.maximum(self.information().clip(0) + bend, 1e-300)
 
     def freedom(self) -> float:
         """The effective number of parameters."""

@@ -28,7 +28,6 @@ class Options:
     tolerance: float | None = None
     effort: str = "standard"
     is_default: bool = False  # whether the kernel is the search's to choose
-    may_widen: bool = True  # see selection/optimism.py
     is_continued: bool = False  # a later turn of one fit, whose search is over
 
     def __post_init__(self) -> None:
@@ -50,7 +49,6 @@ class Fitted(Generic[Learned]):
     report: Report
     score: float  # the log likelihood plus the log prior
     factorisation: Factorisation | None = None  # at the final parameters, if it is the one `condition` would make
-    freedom: float = 0.0  # how many parameters the data determine
     # Models to average with this one, each with its weight, heaviest first. This one has the weight that they leave.
     others: tuple[tuple[float, Fitted[Learned]], ...] = ()
 

@@ -15,6 +15,8 @@ class Report:
     at_bounds: tuple[str, ...] = ()  # paths of parameters
     choices: tuple[str, ...] = ()  # what the fit decided for itself
     optimism: float = 1.0  # errors on new rows over those of left-out values, which the parameters have seen
+    freedom: float = 0.0  # how many values the parameters used up. If none, predictions take them as known
+    pooled: bool = False  # whether a prior held the length scales near to one another
 
     @staticmethod
     def of_parts(
@@ -24,7 +26,8 @@ class Report:
         reports = list(reports)
         optimism = math.prod(report.optimism for report in reports) ** (1 / len(reports))
         worst = min(reports, key=lambda report: report.converged)
-        return Report(worst.converged, worst.reason, evaluations, at_bounds, choices, optimism)
+        freedom = sum(report.freedom for report in reports)
+        return Report(worst.converged, worst.reason, evaluations, at_bounds, choices, optimism, freedom)
 
     def __str__(self) -> str:
         ending = "converged" if self.converged else "did not converge"

@@ -279,7 +279,7 @@ class Sparse(Approximation, Exact):
         return self.slopes
 
     @property
-    def _weights(self) -> Array:
+    def point_weights(self) -> Array:
         """L⁻ᵀ times the mean of u, as (m, points)."""
         weights = np.empty((self.model.m, self.data.n))
         for part, belief in zip(self.parts, self.beliefs, strict=True):
@@ -287,7 +287,7 @@ class Sparse(Approximation, Exact):
         return weights
 
     def mean(self, X: Array) -> Array:
-        return self.model.prior_mean(self.theta, X) + self.model.apply(self.theta, X, self.data.X, self._weights)
+        return self.model.prior_mean(self.theta, X) + self.model.apply(self.theta, X, self.data.X, self.point_weights)
 
     def by_part(self, compute: Callable[[Factorisation], Array], axis: int) -> Array:
         """Independent functions one at a time, so that no covariance among them is formed."""

@@ -41,7 +41,8 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
 def _report(entry: dict[str, Any]) -> Report:
     lists: dict[str, Any] = {name: _texts(name, entry[name]) for name in ("at_bounds", "choices")}
     report = Report(**entry | lists)
-    if tuple(map(type, (report.converged, report.reason, report.evaluations))) != (bool, str, int):
+    kinds = tuple(map(type, (report.converged, report.reason, report.evaluations, report.pooled)))
+    if kinds != (bool, str, int, bool) or not 0 <= report.freedom < math.inf:
         raise ValueError("its report does not say how a fit ended")
     return report
 

@@ -59,7 +59,7 @@ def learn_with_filler(model: Fittable, data: Data, options: Options) -> Fitted[A
     if not (filler := _first_filler(model, data)).is_trial:  # its solver can be told nothing
         fitted = model.learned(data, replace(options, effort="quick"), filler)
         return replace(fitted, prior=fitted.prior.at(filler=_with_moments(posterior_of(fitted))))
-    trials = replace(options, restarts=0, effort="quick", may_widen=False)
+    trials = replace(options, restarts=0, effort="quick")
     fitted = model.learned(data, trials, filler)
     choices, kinds = fitted.report.choices, _possible_kinds(model, data)
     fitted = fitted.prior.learned(data, trials.continued(), _with_effects(posterior_of(fitted)))

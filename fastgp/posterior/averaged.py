@@ -101,7 +101,7 @@ class Averaged(Conditioned):
             means, stds = (
                 [getattr(p, name)[..., None] for p in predictions] for name in ("_function_mean", "latent_std")
             )
-            slopes = (own.mean if own._function_mean is None else own._function_mean for own in each)
+            slopes = (own.mean if own._function_mean is None else own._function_mean() for own in each)
             terms = zip(each, stds, deviations(self.weights, means), slopes, strict=True)
             half = average(self.weights, (std * own.latent_std + gap * slope for own, std, gap, slope in terms))
             return half / np.maximum(mixed_std(self.weights, means, stds), 1e-300)

@@ -13,8 +13,9 @@ from fastgp.aliases import Place, RowOrCell, Seed, TableLike
 from fastgp.data import tables
 from fastgp.data.dataset import Data
 from fastgp.data.values import as_counted
+from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
-from fastgp.linalg.arrays import Array, Indices, require_count
+from fastgp.linalg.arrays import Array, Indices, require_count, require_probability
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.absence import with_filler
 from fastgp.posterior.averaged import Averaged
@@ -23,6 +24,7 @@ from fastgp.posterior.gradients import Gradient
 from fastgp.posterior.prediction import Headings, Prediction
 from fastgp.posterior.relevance import DEFAULT_THRESHOLD, selected
 from fastgp.posterior.summary import as_html, summarise
+from fastgp.posterior.uncertainty import parameter_intervals
 from fastgp.solvers.protocol import Factorisation
 
 if TYPE_CHECKING:
@@ -267,6 +269,16 @@ class Posterior(Generic[AnyModel]):
             return selected(self._relevance, threshold)
         found = selected(self._relevance, DEFAULT_THRESHOLD)
         return found[self._relevance[found] > self.conditioned.relevance_by_chance()]
+
+    def parameter_intervals(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
+        """(low, high) for each learned entry of `gp.parameters`, from the curvature of the fit at its optimum."""
+        require_probability("level", level)
+        if self.report is None:
+            raise ValueError("this posterior's parameters were given, so they have no intervals; use fit")
+        if not isinstance(self.gp, Prior):
+            raise ValueError(f"parameter_intervals is for a GP, not for {type(self.gp).__name__}")
+        prior: Any = self.gp.replace(warp=None)
+        return parameter_intervals(prior, self.members[0][1].factorisation, self.report, level)
 
     def output_correlation(self) -> Array:
         """(m, m): the prior correlation between the outputs' functions at one input."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -70,6 +71,11 @@ class Conditioned(ABC):
     def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
         """New values of Y as `data` holds them. If `partial`, a table may leave some outputs out."""
         return self.data.values(name, Y, rows, partial)
+
+    @property
+    def plug_in(self) -> Conditioned:
+        """The same, with its parameters taken as known."""
+        return self
 
     def allows(self, Y: Array) -> bool:
         """Whether such values can be observed, as far as a warp decides that."""
@@ -148,6 +154,12 @@ class Wrapper(Conditioned):
 
     def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
         return self.inner.read_outputs(name, Y, rows, partial)
+
+    @property
+    def plug_in(self) -> Conditioned:
+        twin = copy.copy(self)
+        twin.inner = self.inner.plug_in
+        return twin
 
     def impute(self) -> Prediction:
         return self.inner.impute()

@@ -20,7 +20,9 @@ class Gradient:
 
     mean: Array
     _latent_std: Callable[[], Array] = field(repr=False)
-    _function_mean: Array | None = field(default=None, repr=False)  # where that is not an observation's mean
+    _function_mean: Callable[[], Array] | None = field(
+        default=None, repr=False
+    )  # where that is not an observation's mean
 
     @cached_property
     def latent_std(self) -> Array:
@@ -36,9 +38,3 @@ def mean_gradient(factorisation: Factorisation, X: Array) -> Array:
             basis_slopes = differences(model.basis, X[block], factorisation.predictor.lengths)
             found[block] += np.einsum("bqc,qj->bjc", basis_slopes, factorisation.theta[model.coefficients])
     return found
-
-
-def std_gradient(factorisation: Factorisation, X: Array) -> Array:
-    """Zero where the std is: it has a corner there."""
-    std = np.sqrt(factorisation.predictor.moments(X)[1])[:, :, None]
-    return factorisation.predictor.variance_slopes(X) / np.where(std > 0, 2 * std, np.inf)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -88,12 +89,22 @@ class ThroughLikelihood(Latent):
         return LikelihoodPrediction(parts, self.shaped(mean), self.shaped(std), covariance, known)
 
     def _at(self, X: Array, beside: Beside, known: Array | None = None) -> Prediction:
-        covariance = partial(self.latent_covariance, X.copy())
+        found = self._at_optimum(X := X.copy(), beside, known)
+        if not self.uncertainty:
+            return found
+        std = self.shaped(np.sqrt(self.uncertainty.variance(X, tables.wide(found.latent_std) ** 2)))
+        covariance = partial(self.latent_covariance, X)
+        return replace(found, latent_std=std, _latent_covariance=covariance, _plug_in_std=found.latent_std)
+
+    def _at_optimum(self, X: Array, beside: Beside, known: Array | None) -> Any:
+        covariance = partial(self.plug_in.latent_covariance, X)
         if self.likelihood.is_joint:
-            return ClassPrediction.of(
-                self.likelihood, self.latent_mean(X) + beside.get("offset", 0.0), covariance, known
-            )
-        return self._of_cells(self.latent_moments(X), covariance, beside, known)
+            mean = self.latent_mean(X) + beside.get("offset", 0.0)
+            return ClassPrediction.of(self.likelihood, mean, covariance, known)
+        return self._of_cells(self.factorisation.predictor.moments(X), covariance, beside, known)
+
+    def mean(self, X: Array) -> Array:
+        return self._at_optimum(X, {}, None).mean
 
     def _imputed(self, first_row: int) -> Prediction:
         rows = self.likelihood.latent_data(self.data).rows(slice(first_row, None))
@@ -104,7 +115,7 @@ class ThroughLikelihood(Latent):
         if query.given is None:
             return self._at(query.X, query.beside)
         data = self.data.extended(query.X, query.given, **query.beside)
-        return ThroughLikelihood(self.model.suited_to(data), self.likelihood, data)._imputed(self.data.n)
+        return ThroughLikelihood(self.model.suited_to(data), self.likelihood, data, self.report)._imputed(self.data.n)
 
     def impute(self) -> Prediction:
         return self._imputed(0)

@@ -31,6 +31,7 @@ class Prediction(ABC):
     """
 
     headings = Headings()
+    _plug_in_std: Array | None = None  # `std` if the parameters were known, where they are not
 
     # The public methods check the arguments of every distribution, which supplies the members down to them.
     if TYPE_CHECKING:  # some hold these, and others compute them on first use

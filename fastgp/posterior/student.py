@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class StudentRegression(Regression):
     """The model factorises as the normal one with the same predictive mean and covariance."""
 
+    uncertainty = None  # the process has its own, in the outputs' covariance
+
     def __init__(self, model: Fittable, data: Data, report: Report | None, prior_df: float) -> None:
         super().__init__(model, data, report)
         self.df = prior_df + data.n

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -68,6 +69,10 @@ class Warped(Conditioned):
     def loo(self, by: RowOrCell, optimism: float) -> Prediction:
         return WarpedPrediction.of(self.unwarped.loo(by, optimism), self.warp)
 
+    def mean(self, X: Array) -> Array:
+        z = self.unwarped.plug_in.predict(Query(X))
+        return warped_moments(self.warp, z.mean, z.std)[0]
+
     def latent_mean(self, X: Array) -> Array:
         z = self.unwarped.predict(Query(X))
         return warped_moments(self.warp, z.mean, z.latent_std)[0]
@@ -91,17 +96,27 @@ class Warped(Conditioned):
         return mapped_covariance(covariance, np.outer(first[0], second[0]), first[1], second[1])
 
     def gradient(self, X: Array) -> Gradient:
-        warp, slopes, z = self.warp, self.unwarped.gradient(X), self.unwarped.predict(Query(X))
+        plain = self.unwarped.plug_in
+        slopes, z = plain.gradient(X), plain.predict(Query(X))
         std_slopes = slopes.latent_std * (z.latent_std / np.maximum(z.std, 1e-300))[..., None]
-        centre, latent_std = warped_moments(warp, z.mean, z.latent_std)
-        of_mean, of_function, of_variance = np.zeros((3, *slopes.mean.shape))
+        of_mean = self._moment_slopes(z.mean, z.std, slopes.mean, std_slopes)[0]
+        of_function = partial(self._function_slopes, X.copy())
+        return Gradient(of_mean, partial(of_function, 1), partial(of_function, 0))
+
+    def _function_slopes(self, X: Array, moment: int) -> Array:
+        slopes, z = self.unwarped.gradient(X), self.unwarped.predict(Query(X))
+        return self._moment_slopes(z.mean, z.latent_std, slopes.mean, slopes.latent_std)[moment]
+
+    def _moment_slopes(self, mean: Array, std: Array, mean_slopes: Array, std_slopes: Array) -> tuple[Array, Array]:
+        """Of y's mean and std, from those of z."""
+        centre, spread = warped_moments(self.warp, mean, std)
+        of_mean, of_variance = np.zeros((2, *mean_slopes.shape))
         for node, weight in normal_nodes():
-            of_mean += weight * warp.inverse_slope(z.mean + node * z.std)[..., None] * (slopes.mean + node * std_slopes)
-            latent = z.mean + node * z.latent_std
-            moves = weight * warp.inverse_slope(latent)[..., None] * (slopes.mean + node * slopes.latent_std)
-            of_function += moves
-            of_variance += (warp.inverse(latent) - centre)[..., None] * moves
-        return Gradient(of_mean, (of_variance / np.maximum(latent_std, 1e-300)[..., None]).copy, of_function)
+            z = mean + node * std
+            moves = weight * self.warp.inverse_slope(z)[..., None] * (mean_slopes + node * std_slopes)
+            of_mean += moves
+            of_variance += (self.warp.inverse(z) - centre)[..., None] * moves
+        return of_mean, of_variance / np.maximum(spread, 1e-300)[..., None]
 
     def output_correlation(self) -> Array:
         return self.unwarped.output_correlation()

@@ -39,6 +39,10 @@ class Candidate(NamedTuple):
         """The criterion: what the likelihood would be, were it not flattered. The default priors only steady a fit."""
         return self.point.score - self.complexity
 
+    def optimism(self, count: int) -> float:
+        """The ratio of errors on new rows to those of left-out values. Its square is about e for each nat a value."""
+        return math.exp(min(1.0, self.complexity / count) / 2)
+
     @property
     def prior(self) -> Any:
         return self.problem.learned(self.point.theta)

@@ -20,7 +20,6 @@ from fastgp.lowering.scales import Spread
 from fastgp.parameters import Parameter
 from fastgp.selection.grouping import Grouping, correlated_noise, second_term
 from fastgp.selection.large import on_all_terms, vecchia_stage
-from fastgp.selection.optimism import widened
 from fastgp.selection.policy import POLICY
 from fastgp.selection.route import finish, new_search
 from fastgp.selection.schedule import is_worth_sampling
@@ -42,7 +41,7 @@ def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]
     if data.m > 1 and not prior.is_latent and allows_any_kernel(prior.solver):
         fitted = _fit_outputs(prior, data, options)
     else:
-        fitted = _widened(_described(search := _default(prior, data, options), finish(search)), prior, data, options)
+        fitted = _described(search := _default(prior, data, options), finish(search))
     return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
 
 
@@ -106,21 +105,12 @@ def _described(search: Search, fitted: Fitted[AnyPrior], is_default: bool = True
     return replace(fitted, report=report)
 
 
-def _widened(fitted: Fitted[AnyPrior], asked: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
-    """Unless the user has said anything about the noise, or asked for a plain optimum."""
-    is_free = asked.noise is None and "noise" not in asked.own_rules and not asked.is_latent
-    is_allowed = options.may_widen and options.priors and options.objective == "evidence"
-    return widened(fitted, data.count) if is_free and is_allowed else fitted
-
-
 def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Outputs share an ICM where that serves them, and get kernels of their own where it does not."""
     is_plain = prior.noise is None and prior.mean is None and not prior.own_rules and prior.solver in ("auto", "exact")
     if is_plain and options.objective == "evidence":
         groups = Grouping(lambda part: _default(prior, part, options), data).choose()
-        fits = [
-            _widened(_finish_group(g.search, len(groups) == 1), prior, g.search.problem.data, options) for g in groups
-        ]
+        fits = [_finish_group(g.search, len(groups) == 1) for g in groups]
         if len(groups) == 1:
             return fits[0].noting("all outputs together, by evidence")
         return _side_by_side(prior, [group.outputs for group in groups], fits, data)
@@ -128,12 +118,12 @@ def _fit_outputs(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPri
     plain, trials = type(prior)(max_memory=prior.max_memory), replace(options, restarts=0, objective="evidence")
     groups = Grouping(lambda part: _default(plain, part, trials), data).choose()
     if len(groups) == 1:
-        return _widened(_described(search := _default(prior, data, options), finish(search)), prior, data, options)
+        return _described(search := _default(prior, data, options), finish(search))
     separate = _side_by_side(plain, [group.outputs for group in groups], [g.search.finished() for g in groups], data)
     joint = finish(
         new_search(prior.replace(kernel=separate.prior.kernel), data, replace(options.continued(), is_default=False))
     )
-    return _widened(joint.noting(*separate.report.choices), prior, data, options)
+    return joint.noting(*separate.report.choices)
 
 
 def _finish_group(search: Search, is_whole: bool) -> Fitted[Any]:
@@ -177,8 +167,6 @@ def _side_by_side(prior: AnyPrior, groups: list[list[int]], fits: list[Fitted[An
 
     choices = [f"an ICM for {named(*part)}, by evidence" for part in shared]
     choices += [f"kernels of their own for {', '.join(named(*part) for part in alone)}, by evidence"] if alone else []
-    if any("for so few values" in choice for fit in fits for choice in fit.report.choices):
-        choices.append("variances widened, for so few values")
     bounded = tuple(f"{path} of {names(outputs)}" for outputs, fit in parts for path in fit.report.at_bounds)
     report = Report.of_parts((fit.report for fit in fits), 0, bounded, tuple(choices))
-    return Fitted(joint, report, sum(fit.score for fit in fits), None, sum(fit.freedom for fit in fits))
+    return Fitted(joint, report, sum(fit.score for fit in fits))

@@ -17,7 +17,6 @@ from fastgp.kernels import Matern12, Matern32
 from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
 from fastgp.selection.columns import pooled
-from fastgp.selection.optimism import optimism
 from fastgp.selection.policy import POLICY
 from fastgp.selection.residuals import agreement
 from fastgp.selection.schedule import is_worth_sampling, leading_to, sampled_rows, stage_on
@@ -60,7 +59,7 @@ class Grouping:
         stage: Any = stage_on(problem, part) or stage_on(exact, part)
         leader = search.run(leading_to(problem, stage)).leader
         solved: Any = leader.point.evaluation
-        errors = (part.Y - leave_one_out(solved, "row").mean) * optimism(leader, part.count)
+        errors = (part.Y - leave_one_out(solved, "row").mean) * leader.optimism(part.count)
         risk = float(np.log(np.nanmean(errors**2, axis=0) + 1e-300).sum())
         if not part.is_complete:
             missing = np.count_nonzero(~part.observed, axis=1)

@@ -37,7 +37,5 @@ class Policy:
     full_rank: int = 24  # outputs, beyond which B has a low rank
     complete_grid: float = 0.95  # the share of its nodes that a grid must have
 
-    negligible: float = 0.05  # parameters for each value, below which a fit's optimism is ignored
-
 
 POLICY = Policy()

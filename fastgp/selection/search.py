@@ -14,7 +14,6 @@ from fastgp.fitting.problem import Problem
 from fastgp.fitting.report import Report
 from fastgp.linalg.arrays import Array, Indices
 from fastgp.selection.candidate import Candidate, complexity
-from fastgp.selection.optimism import optimism
 from fastgp.selection.policy import POLICY
 from fastgp.selection.schedule import Stage
 from fastgp.solvers.protocol import Factorisation
@@ -156,7 +155,9 @@ class Search:
             self.leader = Candidate(problem, outcome, complexity(outcome.point))
         point, count = outcome.point, problem.options.progress.count
         at_bounds = problem.coordinates.at_bounds(point.u, point.objective.free)
-        report = Report(outcome.converged, outcome.reason, count, at_bounds, (), optimism(self.leader, data.count))
+        optimism, freedom = self.leader.optimism(data.count), self.leader.complexity * problem.options.priors
+        is_pooled = problem.coordinates.shared is not None
+        report = Report(outcome.converged, outcome.reason, count, at_bounds, (), optimism, freedom, is_pooled)
         found = point.evaluation if data is problem.data and not problem.prior.is_latent else None
         is_final = isinstance(found, Factorisation) and (found.plan.exact or problem.prior.solver != "auto")
-        return Fitted(self.leader.prior, report, -point.value, found if is_final else None, point.freedom())  # type: ignore[arg-type]
+        return Fitted(self.leader.prior, report, -point.value, found if is_final else None)  # type: ignore[arg-type]

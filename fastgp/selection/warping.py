@@ -30,7 +30,6 @@ def _improved(warp: BoxCox, data: Data, factorisation: Factorisation) -> tuple[B
 
 def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
     warp = model.warp.started(data.Y)
-    options = replace(options, may_widen=False)  # under a warp, a wider variance would move the mean
     best = model.replace(warp=None).learn(warp.applied(data), options)
     choices = best.report.choices
     for _ in range(MOST_TURNS if isinstance(warp, BoxCox) and not warp.is_fixed("power") else 0):

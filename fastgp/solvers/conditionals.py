@@ -17,6 +17,7 @@ class Moments(NamedTuple):
     variance: Array  # of an observation
     latent_variance: Array
     output_covariance: Callable[[], Array]
+    plug_in_variance: Array | None = None  # of an observation if the parameters were known, where they are not
 
 
 def _row_noise(factorisation: Factorisation, rows: Indices | slice) -> Array:

@@ -45,3 +45,24 @@ def _add_term_by_term(
             by_slot = program.tangents(theta, X[rows[output]], X, mixed[:, position, None])[:, 0]
             by_output[output] += multiply(by_slot, directions[program.slots])
             by_output[output] += multiply(by_B[rows[output]], table[position])
+
+
+def covariance_tangents(
+    model: Model, theta: Array, X: Array, Z: Array, alpha: Array, directions: Array, lowered: Array
+) -> Array:
+    """(n*, m, p): how cov(f(X), f(Z))·α changes along directions (slots, p), each of which lowers α by (m, n, p)."""
+    count = directions.shape[1]
+    if model.m == 1 or not all(term.is_separable for term in model.terms):
+        program, points, others = model.program, model.all_cells(X), model.all_cells(Z)
+        found = multiply(program.tangents(theta, points, others, alpha.reshape(-1, 1))[:, 0], directions[program.slots])
+        found -= program.matvec(theta, points, others, lowered.reshape(-1, count))
+        return found.reshape(model.m, len(X), count).transpose(1, 0, 2)
+    found = np.zeros((len(X), model.m, count))
+    for term in model.terms:
+        outputs, program, B = list(term.outputs), term.program, term.B(theta)
+        own_alpha, table = alpha[outputs].T, directions[span(term.table)].reshape(len(B), -1)
+        by_slot = program.tangents(theta, X, Z, multiply(own_alpha, B)).reshape(len(X) * len(B), -1)
+        weights = multiply(own_alpha, table) - np.einsum("ij,jnp->nip", B, lowered[outputs]).reshape(len(Z), -1)
+        moved = multiply(by_slot, directions[program.slots]).reshape(len(X), -1) + program.matvec(theta, X, Z, weights)
+        found[:, outputs] += moved.reshape(len(X), len(B), count)
+    return found

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -20,24 +20,51 @@ from fastgp.solvers.conditionals import Moments
 Self = TypeVar("Self", bound="EllipticalPrediction")
 
 
+@lru_cache
+def student_quantile(df: float, probability: float) -> float:
+    """Newton's method on the tail's logarithm. Importing SciPy for it would take longer than most commands do."""
+    nodes = np.linspace(-4.5, 4.5, 433)
+    offsets = np.append(0, np.exp(np.sinh(nodes)))  # the double-exponential rule, on a half line
+    weights = offsets * np.append(0, np.cosh(nodes)) * (nodes[1] - nodes[0])
+    t, aim, whole = 0.0, math.log(2 * min(probability, 1 - probability)), None
+    for _ in range(500):
+        logs = -(df + 1) / 2 * np.log1p((t + (1 + t) * offsets) ** 2 / df)
+        tail_over_density = (1 + t) * float(np.dot(weights, np.exp(logs - logs[0])))
+        whole = whole or tail_over_density
+        step = (logs[0] + math.log(tail_over_density / whole) - aim) * tail_over_density
+        t += min(max(step, -t / 2), 1 + t)
+        if abs(step) <= 1e-9 * t:
+            break
+    return math.copysign(t, probability - 0.5)
+
+
 @dataclass(frozen=True, eq=False)
 class EllipticalPrediction(Prediction):
     mean: Array
     std: Array
     latent_std: Array
     _covariance: Callable[[], Array] = field(repr=False)
+    _plug_in_std: Array | None = field(default=None, repr=False, kw_only=True)
 
     @classmethod
     def of(cls: type[Self], moments: Moments, data: Data, *parameters: float) -> Self:
         """It takes over the moments' arrays."""
         std, latent_std = (np.sqrt(variance, out=variance) for variance in (moments.variance, moments.latent_variance))
-        shaped = data.shaped
-        return cls(shaped(moments.mean), shaped(std), shaped(latent_std), moments.output_covariance, *parameters)
+        shaped, plain = data.shaped, moments.plug_in_variance
+        return cls(
+            shaped(moments.mean),
+            shaped(std),
+            shaped(latent_std),
+            moments.output_covariance,
+            *parameters,
+            _plug_in_std=None if plain is None else shaped(np.sqrt(plain)),
+        )
 
     def plus(self, addend: Addend) -> Prediction:
         mean, covariance = self.mean + addend.mean.reshape(self.mean.shape), partial(addend.added_to, self._covariance)
         std, latent_std = addend.widen(self.std), addend.widen(self.latent_std)
-        return replace(self, mean=mean, std=std, latent_std=latent_std, _covariance=covariance)
+        plain = None if self._plug_in_std is None else addend.widen(self._plug_in_std)
+        return replace(self, mean=mean, std=std, latent_std=latent_std, _covariance=covariance, _plug_in_std=plain)
 
     @abstractmethod
     def _standard_log_density(self, squared_distance: Array, dimensions: Array | int) -> Array:
@@ -87,9 +114,7 @@ class StudentPrediction(EllipticalPrediction):
         return self.std * math.sqrt((self.df - 2) / self.df)
 
     def _quantile(self, probability: float) -> Array:
-        from scipy.special import stdtrit
-
-        return self.mean + stdtrit(self.df, probability) * self.scale
+        return self.mean + student_quantile(self.df, float(probability)) * self.scale
 
     def _log_tail(self, values: Array, side: float) -> Array:
         from scipy.special import stdtr

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,6 +30,8 @@ class LatentPrediction(Prediction):
     latent_std: Array
     _latent_covariance: Callable[[], Array]
     _known: Array | None  # values that are certain, though the function there is not
+    # `latent_std` if the parameters were known, from which `mean` and the probabilities of classes come.
+    _plug_in_std: Array | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(latent_mean={self.latent_mean!r}, latent_std={self.latent_std!r})"
@@ -47,10 +49,11 @@ class LatentPrediction(Prediction):
         self._require_room_for_covariances()
         return self._latent_covariance()
 
-    def plus(self, addend: Addend) -> Prediction:
+    def plus(self, addend: Addend) -> Any:
         mean, std = self.latent_mean + addend.mean.reshape(self.latent_mean.shape), addend.widen(self.latent_std)
         covariance = partial(addend.added_to, self._latent_covariance)
-        return replace(self, _latent_mean=mean, latent_std=std, _latent_covariance=covariance)
+        plain = None if self._plug_in_std is None else addend.widen(self._plug_in_std)
+        return replace(self, _latent_mean=mean, latent_std=std, _latent_covariance=covariance, _plug_in_std=plain)
 
     def _unless_known(self, values: Array, certain: float | None = None) -> Array:
         known = self._known
@@ -66,23 +69,25 @@ class LatentPrediction(Prediction):
 class LikelihoodPrediction(LatentPrediction):
     """One function for each output. Two classes count as 0 and 1, so their mean is the later one's probability."""
 
-    def _pieces(self, *more: Array) -> Iterator[tuple[Likelihood, tuple[Any, int], list[Array]]]:
+    def _pieces(self, *more: Array, plug_in: bool = False) -> Iterator[tuple[Likelihood, tuple[Any, int], list[Array]]]:
         """Blocks of each output: their likelihood, their cells, and there `more`, the latent mean and the variance."""
-        arrays = [wide(values) for values in (*more, self.latent_mean, self.latent_std**2)]
+        plain = self.latent_std if self._plug_in_std is None else self._plug_in_std
         for j, likelihood in enumerate(self.likelihoods):
-            rows = np.flatnonzero(~np.isnan(sum(values[:, j] for values in arrays)))
+            std = plain if plug_in or isinstance(likelihood, Labels) else self.latent_std
+            arrays = [wide(values)[:, j] for values in (*more, self.latent_mean)] + [wide(std)[:, j] ** 2]
+            rows = np.flatnonzero(~np.isnan(sum(arrays)))
             for block in blocks(len(rows), 16 * FOCUSED_NODES):
-                yield likelihood.among(rows[block]), (rows[block], j), [values[rows[block], j] for values in arrays]
+                yield likelihood.among(rows[block]), (rows[block], j), [values[rows[block]] for values in arrays]
 
-    def _gathered(self, compute: Callable[..., Array], *more: Array) -> Array:
+    def _gathered(self, compute: Callable[..., Array], *more: Array, plug_in: bool = False) -> Array:
         found = np.full(self.latent_mean.shape, np.nan)
-        for likelihood, cells, arrays in self._pieces(*more):
+        for likelihood, cells, arrays in self._pieces(*more, plug_in=plug_in):
             wide(found)[cells] = compute(likelihood, *arrays)
         return found
 
     @cached_property
     def mean(self) -> Array:
-        return self._unless_known(self._gathered(lambda part, *latent: part.moments(*latent)[0]))
+        return self._unless_known(self._gathered(lambda part, *latent: part.moments(*latent)[0], plug_in=True))
 
     @cached_property
     def std(self) -> Array:
@@ -225,7 +230,8 @@ class ClassPrediction(LatentPrediction):
 
     def plus(self, addend: Addend) -> Prediction:
         covariance_of = partial(addend.added_to, self._covariance_of)
-        return self.of(self.likelihoods[0], self.latent_mean + addend.mean, covariance_of, self._known)
+        found = self.of(self.likelihoods[0], self.latent_mean + addend.mean, covariance_of, self._known)
+        return replace(super().plus(addend), _probabilities=found._probabilities, _covariance_of=covariance_of)
 
     @cached_property
     def mean(self) -> Array:

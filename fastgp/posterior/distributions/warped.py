@@ -70,8 +70,13 @@ class WarpedPrediction(Prediction):
 
     @staticmethod
     def of(z: Prediction, warp: Warp, known: Array | None = None) -> WarpedPrediction:
-        """`known` values stay exactly as they came, not as the round trip through z would leave them."""
+        """`known` values stay exactly as they came, not as the round trip through z would leave them.
+
+        Under a Student-t, y may have no moments. So `mean` is at the optimum, and the stds take z as normal.
+        """
         mean, std = warped_moments(warp, z.mean, z.std)
+        if z._plug_in_std is not None:
+            mean = warped_moments(warp, z.mean, z._plug_in_std)[0]
         if known is not None:
             np.copyto(wide(mean), known, where=~np.isnan(known))
         return WarpedPrediction(mean, std, warped_moments(warp, z.mean, z.latent_std)[1], z, warp)
