@@ -159,6 +159,18 @@ TARGETS = [
     Target("coverage 0.90 to 0.99", lambda ours, _: 0.90 <= ours.scores["coverage"] <= 0.99),
 ]
 
+
+def named_fit(n: int, d: int) -> Work:
+    X, y = simulate(n, d)
+    return Work(lambda: fastgp.fit(X, y, kernel=fastgp.kernels.Matern52()), lambda post: None)
+
+
+def one_evaluation(n: int, d: int) -> Work:
+    X, y = simulate(n, d)
+    gp = fastgp.GP(fastgp.kernels.Matern52(np.ones(d)), 0.1)
+    return Work(lambda: gp.log_likelihood_and_gradient(X, y), lambda found: None)
+
+
 TABLES = [
     Table(
         "Quick fit, one output",
@@ -183,6 +195,15 @@ TABLES = [
         {"fastgp": contender(with_fastgp), "GPy": contender(with_gpy), "BoTorch": contender(with_botorch)},
         [Case("atp1d, 100 rows, five splits", {"name": "atp1d", "rows": 100, "repeats": 5}, TARGETS, limit=120)],
         "The first output, from those of the 411 inputs that are not nearly constant.",
+    ),
+    Table(
+        "Named kernel, against one likelihood and gradient",
+        {"fastgp": named_fit, "one evaluation": one_evaluation},
+        [
+            Case(f"{n:,} × {d}", {"n": n, "d": d}, [Target("in the time of 3", faster(1 / 3).is_met)])
+            for n, d in [(3000, 3), (4000, 6), (6000, 12), (10_000, 8)]
+        ],
+        "An ARD Matérn 5/2 on simulated data, fitted by the exact likelihood.",
     ),
     Table(
         "ICM fit",

@@ -20,6 +20,7 @@ from fastgp.lowering.model import Model
 from fastgp.selection.policy import POLICY
 from fastgp.solvers.choice import choose, for_fitting
 from fastgp.solvers.leave_one_out import LeaveOneOut, loo_plan
+from fastgp.solvers.methods import Variational
 from fastgp.solvers.protocol import Plan
 
 # Of the optimiser's tolerance, for the sites. The evidence is stationary in them, and the other objective is not.
@@ -77,7 +78,11 @@ def _plan(problem: Problem[Any], data: Data, model: Any) -> Plan | None:
     prior = problem.prior
     if prior.is_latent:  # the same method on every subset, since the priors depend on it
         method = method_for(model, problem.data, prior.solver, prior.max_memory)
-        return choose_inference(model, data, method, prior.max_memory)
+        plan: Any = choose_inference(model, data, method, prior.max_memory)
+        points = max(POLICY.low_rank / POLICY.growth, data.n / POLICY.growth**2)
+        if data is not problem.data and isinstance(method, Variational) and plan.chooses and points < plan.most_points:
+            return choose_inference(model, data, method.replace(points=int(points)), prior.max_memory)
+        return plan
     if problem.options.objective == "loo":
         return loo_plan(model, data, prior.max_memory)
     is_brief = data.m == 1 and not problem.options.is_default  # few parameters, and no rivals

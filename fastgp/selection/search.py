@@ -60,10 +60,7 @@ class Search:
         starts = [(problem, problem.start)] if is_first or problem.is_warm and stage.is_whole else []
         if not is_first:
             self.leader.point.release()
-            starts += [
-                (self.leader.problem, self._carried_over()),
-                *((rival.problem, rival.point.u) for rival in rivals),
-            ]
+            starts += [(rival.problem, rival.point.u) for rival in (self.leader, *rivals)]
         self.stage, self.rows_seen = stage, stage.data.n
         points = ((own, point) for own, u in starts if (point := self.at(own, u)))
         problem, start = min(points, key=lambda found: found[1].value, default=(problem, None))
@@ -71,14 +68,6 @@ class Search:
             raise ValueError(f"the likelihood is not finite at the starting parameters of {problem.prior!r}")
         self.first_score = start.score / stage.data.count if is_first else self.first_score
         self.leader = self._descended(problem, start, -math.inf)
-
-    def _carried_over(self) -> Array:
-        """The leader's point. That fewer labels switched a term off is not final: no slope would revive it."""
-        problem = self.leader.problem
-        u, signals = self.leader.point.u.copy(), problem.coordinates.with_role("signal")
-        if problem.prior.is_latent:
-            u[signals] = u[signals].clip(problem.fresh_start[signals].clip(max=-1))
-        return u
 
     def at(self, problem: Problem[Any], u: Array, free: Indices | slice = ALL, carried: Any = None) -> Point | None:
         stage, coordinates, progress = self.stage, problem.coordinates, problem.options.progress

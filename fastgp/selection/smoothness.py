@@ -40,6 +40,8 @@ def _steps(search: Search, step: int) -> bool:
     problem = leader.problem.but(with_smoothness(leader.problem.prior, kind))
     # Where a function has kinks, SE pays for them far away, which small sets of neighbours do not see.
     handicap = step * (SE in (kind, now)) * POLICY.local_bias * search.stage.terms
+    if step > 0 and not search.stage.is_whole:  # a tie goes to the smoother, which needs fewer inducing points later
+        handicap -= POLICY.margin
     challenger = search.challenge(u, problem, leader.point.objective.free, is_near=True, handicap=handicap)
     if challenger is None:
         return False
