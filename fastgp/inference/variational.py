@@ -69,7 +69,8 @@ class VariationalPlan(SitePlan):
         X = self.data.X[evenly_spaced(self.data.n, CANDIDATES_PER_POINT * self.most_points)]
         distinct = distinct_rows(X)[0]
         if self.most_points >= self.data.n:
-            return X[distinct]  # sorted, so that the order of the rows changes no digit
+            # Sorted by value, so that neither the order of the rows nor their units change the iteration's path.
+            return X[distinct[np.lexsort(X[distinct].T)]]
         X = X[np.sort(distinct)]
         return self._pivots(theta, X) if self.chooses else X[evenly_spaced(len(X), self.most_points)]
 
