@@ -70,6 +70,9 @@ def posteriors():
         "default_outputs": fit(gaps),
         "one_column": fit(Y[:, :1], X[:, 0]),
         "conditioned": GP(k.SE(1.0), 0.1).condition(X, y),
+        "average": fastgp.Posterior.averaging(
+            [(0.7, GP(k.SE(1.0), 0.1).condition(X, y)), (0.3, GP(k.Matern32(2.0), 0.01, warp="log").condition(X, y))]
+        ),
         "known_variance": fit(gaps, y_var=rng.uniform(0, 0.05, Y.shape), kernel=k.SE()),
         "rules": fit(
             y,

@@ -44,6 +44,7 @@ def test_a_value_that_a_member_rules_out_removes_it():
     assert len(post.update([[5.0]], [1.0]).members) == 2
     updated = post.update([[5.0]], [-1.0])
     assert updated.gp.warp is None
+    assert_close(post.predict([[5.0], [5.5]], given=[-1.0, np.nan]).mean[1:], updated.mean([[5.5]]))
     assert_close(updated.predict(NEW).median, post.members[1][1].update([[5.0]], [-1.0]).mean(NEW))
 
 

@@ -191,6 +191,12 @@ def test_parameter_intervals_are_shaped_like_the_parameters(name):
         assert np.all(np.diff([low, narrow[path][0], value, narrow[path][1], high], axis=0) >= 0)
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_parameter_intervals_follow_the_units(unit):
+    found, plain = (fastgp.fit(X, size * Y[:, 0], kernel=k.SE()).parameter_intervals()["noise"] for size in (unit, 1))
+    assert np.divide(found, unit**2) == pytest.approx(plain, rel=1e-4)
+
+
 def test_parameter_intervals_keep_bounds_and_refuse_what_has_none():
     post = fastgp.fit(X, Y[:, 0], kernel=k.SE(), noise=Parameter(0.01, bounds=(0.009, 0.011)))
     assert post.parameter_intervals()["noise"] == pytest.approx((0.009, 0.011))

@@ -50,14 +50,18 @@ class Averaged(Conditioned):
     def read_outputs(self, name: str, Y: TableLike, rows: int, partial: bool = False) -> Array:
         return self.parts[0].read_outputs(name, Y, rows, partial)
 
-    def extended(self, data: Data) -> Averaged:
-        """A member whose warp rules the new values out is refuted by them, and leaves."""
-        kept = [(w, one) for w, one in self.members if one.conditioned.allows(data.Y)] or self.members
+    def _unrefuted(self, Y: Array) -> Averaged:
+        """Without the members whose warps rule these values out."""
+        kept = [(w, one) for w, one in self.members if one.conditioned.allows(Y)] or self.members
         total = sum(weight for weight, _ in kept)
-        return Averaged([(weight / total, member.extended(data)) for weight, member in kept])
+        return Averaged([(weight / total, member) for weight, member in kept])
+
+    def extended(self, data: Data) -> Averaged:
+        return Averaged([(weight, member.extended(data)) for weight, member in self._unrefuted(data.Y).members])
 
     def predict(self, query: Query) -> Prediction:
-        return self._mixture(part.predict(query) for part in self.parts)
+        kept = self if query.given is None else self._unrefuted(query.given)
+        return kept._mixture(part.predict(query) for part in kept.parts)
 
     def impute(self) -> Prediction:
         return self._mixture(part.impute() for part in self.parts)

@@ -140,7 +140,8 @@ class Uncertainty:
             basis = _mean_tangents(found.model, found.data.X, directions).transpose(1, 0, 2)
             information = found.inner_products(np.ascontiguousarray(basis * found.data.observed[:, :, None]))
             return multiply(directions, _root(coordinates, u, information, chosen)), None
-        tangents = _tangents(found, directions)
+        if not np.isfinite(tangents := _tangents(found, directions)).all():  # lengths at the edge of float64's range
+            return None
         solved = found.solve(tangents).reshape(-1, len(chosen))
         information = multiply(tangents.reshape(solved.shape).T, solved) / 2 * (is_mean[:, None] == is_mean)
         root = _root(coordinates, u, information, chosen) * np.where(is_mean, 1, math.sqrt(2))
@@ -202,7 +203,7 @@ def parameter_intervals(prior: Prior, found: Factorisation, report: Report, leve
     root = _root(coordinates, u, _information(found, directions), coordinates.positions)
     spare, tail = max(count - report.freedom, LEAST_SPARE * count), (1 + level) / 2
     reach = ndtri(tail) if prior.is_latent else stdtrit(max(spare, LEAST_DF), tail)
-    half = reach * np.linalg.norm(multiply(directions, root), axis=1)
+    half = reach * np.hypot.reduce(multiply(directions, root), axis=1, initial=0)
     is_log = np.isin(np.arange(len(theta)), coordinates.slots[coordinates.is_log])
     for block in coordinates.blocks:
         is_log[block.slots][:: len(block.std) + 1] = True
