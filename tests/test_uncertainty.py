@@ -197,6 +197,12 @@ def test_parameter_intervals_follow_the_units(unit):
     assert np.divide(found, unit**2) == pytest.approx(plain, rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_fit_whose_slopes_overflow_still_predicts():
+    fastgp.fit(1e-150 * X, Y[:, 0], kernel=k.SE()).save(file := io.BytesIO())
+    assert np.isfinite(fastgp.load(file).predict(1e-150 * NEW).std).all()
+
+
 def test_parameter_intervals_keep_bounds_and_refuse_what_has_none():
     post = fastgp.fit(X, Y[:, 0], kernel=k.SE(), noise=Parameter(0.01, bounds=(0.009, 0.011)))
     assert post.parameter_intervals()["noise"] == pytest.approx((0.009, 0.011))

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastgp.fitting.objective import ALL, Objective, Point
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.options import Fitted
@@ -144,8 +146,8 @@ class Search:
             self.leader = Candidate(problem, outcome, complexity(outcome.point))
         point, count = outcome.point, problem.options.progress.count
         at_bounds = problem.coordinates.at_bounds(point.u, point.objective.free)
-        optimism, freedom = self.leader.optimism(data.count), self.leader.complexity * problem.options.priors
-        is_pooled = problem.coordinates.shared is not None
+        freedom = float(np.fmin(self.leader.complexity, data.count)) * problem.options.priors  # NaN after an overflow
+        optimism, is_pooled = self.leader.optimism(data.count), problem.coordinates.shared is not None
         report = Report(outcome.converged, outcome.reason, count, at_bounds, (), optimism, freedom, is_pooled)
         found = point.evaluation if data is problem.data and not problem.prior.is_latent else None
         is_final = isinstance(found, Factorisation) and (found.plan.exact or problem.prior.solver != "auto")
