@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastgp.aliases import Seed, TableLike
@@ -16,12 +15,14 @@ from fastgp.fitting.report import Report
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.scales import Scales
+from fastgp.noise.fit import fit_with_noise
 from fastgp.parameters import Component, describe
 from fastgp.posterior.absence import learn_with_filler, with_filler
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.missing import OverMissingInputs
 from fastgp.posterior.normal import NormalRegression
+from fastgp.posterior.varying import VaryingNoise
 from fastgp.posterior.warped import Warped
 from fastgp.runtime.progress import Progress
 from fastgp.selection.warping import learn_warped
@@ -30,8 +31,6 @@ from fastgp.solvers.protocol import Factorisation
 Evidence = tuple[float, dict[str, Any]]
 Beside = dict[str, Any]  # per-value data by keyword, as the user gave them
 Self = TypeVar("Self", bound="Fittable")
-
-FEW_ROWS = 1000  # on which starts and priors matter, so that a weight must be the row twice for them too
 
 
 class ConvergenceWarning(UserWarning):
@@ -48,6 +47,10 @@ def _excess_weight(data: Data, report: Report) -> float:
     if weights is None or not (weights % 1).any() or not any("noise" in path for path in report.at_bounds):
         return 1.0
     return float(weights.mean(axis=0, where=data.observed.T).max())
+
+
+def _learned(model: Fittable, data: Data, options: Options) -> Fitted[Any]:
+    return learn_with_filler(model, data, options) if data.lacks_inputs else model.learned(data, options)
 
 
 class Fittable(Component):
@@ -128,7 +131,11 @@ class Fittable(Component):
     ) -> OverMissingInputs:
         """`conditioned`, on data that are yet to be warped and filled."""
         model, data = (self, data) if self.warp is None else (self.replace(warp=None), self.warp.carried(data))
-        return OverMissingInputs(model.conditioned(model.filled(data), report, factorisation, appended), data)
+        filled, profile = model.filled(data), report.noise if report else None
+        if profile is None:
+            return OverMissingInputs(model.conditioned(filled, report, factorisation, appended), data)
+        weighted = model.conditioned(filled.with_precisions(profile.precisions), report, factorisation, appended)
+        return OverMissingInputs(VaryingNoise(weighted, profile, filled), data)
 
     def posterior(
         self: Self,
@@ -242,19 +249,15 @@ class Fittable(Component):
             raise ValueError(
                 "objective='loo' takes no weights, since a value's copies would predict it; use 'evidence'"
             )
-        rows = data.written_out(FEW_ROWS)
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance, effort)
-            learn = partial(learn_with_filler, model) if data.lacks_inputs else model.learned
-            fitted = learn(rows, options)
+            fitted, data = fit_with_noise(model, data, options, _learned)
             if (excess := _excess_weight(data, fitted.report)) > 1:
-                rows = data = replace(data, per_value={**data.per_value, "weights": data.filled("weights") / excess})
-                fitted = learn(data, options).noting(f"weights divided by {excess:.4g}, since they left no noise")
+                data = replace(data, per_value={**data.per_value, "weights": data.filled("weights") / excess})
+                fitted, data = fit_with_noise(model, data, options, _learned)
+                fitted = fitted.noting(f"weights divided by {excess:.4g}, since they left no noise")
         if not fitted.report.converged:
             warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
         return Posterior.averaging(
-            [
-                (weight, one.prior.posterior(data, one.report, one.factorisation if rows is data else None))
-                for weight, one in fitted.members
-            ]
+            [(weight, one.prior.posterior(data, one.report, one.factorisation)) for weight, one in fitted.members]
         )

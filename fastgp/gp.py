@@ -42,7 +42,8 @@ class GP(Prior, Fittable):
     """An immutable Gaussian process prior.
 
     kernel      from `fastgp.kernels`. With none, `fit` chooses one.
-    noise       a variance: one number, (m,), an (m, m) covariance, or "full" to learn one.
+    noise       a variance: one number, (m,), an (m, m) covariance, or "full" to learn one. "varying" learns
+                how it changes with the inputs.
     mean        a number, one for each output, or a function from `fastgp.means`.
     likelihood  a name such as "poisson", an object from `fastgp.likelihoods`, or a list with one for each output.
                 With none, booleans, text and categoricals are classes and numbers are Gaussian.
@@ -92,9 +93,8 @@ class GP(Prior, Fittable):
         if type(likelihood) is Gaussian and not is_inference(self.solver):
             likelihood, noise = "gaussian", likelihood.arguments()["noise"] if noise is None else noise
         elif isinstance(self.noise, str) or getattr(self.noise, "ndim", 0) > 1:
-            raise ValueError(
-                f"noise that is correlated between outputs needs likelihood='gaussian', not {likelihood!r}"
-            )
+            kind = "varies" if str(self.noise) == "varying" else "is correlated between outputs"
+            raise ValueError(f"noise that {kind} needs likelihood='gaussian', not {likelihood!r}")
         elif noise is not None:
             likelihood, noise = likelihood.with_noise(noise), None
         self._settle(likelihood=likelihood, noise=noise)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastgp.data import tables
-from fastgp.fittable import FEW_ROWS
 from fastgp.gp import GP
 from fastgp.kernels import Matern52
 from fastgp.likelihoods import Ordinal
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
+from fastgp.noise.fit import FEW_ROWS
 from fastgp.parameters import Component
 from fastgp.posterior.base import Posterior
 
@@ -307,8 +307,8 @@ class GPClassifier(ClassifierMixin, _Estimator):
         )
         self._fit(gp, X, codes, sample_weight)
         # scikit-learn expects the repeated rows' answer to more digits than an iteration's tolerance leaves.
-        if (rows := (found := self.posterior_).data.written_out(FEW_ROWS)) is not found.data:
-            self.posterior_ = found.gp.posterior(rows, found.report)
+        if (rows := (found := self.posterior_).data.written_out(FEW_ROWS)) is not None:
+            self.posterior_ = found.gp.posterior(found.data.repeating(rows), found.report)
         self.classes_, self._off_and_on = classes, np.unique(y) if codes.ndim == 2 else None
         return self
 

@@ -36,6 +36,8 @@ def pair(**options):
     return Average(GP(k.SE(), **options), GP(k.Matern32(), **options))
 
 
+UNEVEN = {"a": 9 + _f + 0.02 * 4 ** X["u"] * np.random.default_rng(1).normal(size=N)}
+
 KINDS = {
     "default": (GP(), Y),
     "grid": (GP(k.SE(), solver="grid"), Y),
@@ -55,6 +57,10 @@ KINDS = {
     "labels": (GP(), {"a": Y["a"] > 3.5, "b": Y["b"] > 4.5}),
     "mixed": (GP(), {"a": Y["a"], "b": Y["b"] > 4.5}),
     "counts": (GP(likelihood="poisson"), {"a": _rng.poisson(np.exp(1 + _f))}),
+    "varying": (GP(k.Matern52(), noise="varying"), GAPS),
+    "varying log": (GP(k.SE(), noise="varying", warp="log"), UNEVEN),
+    "varying vecchia": (GP(k.Matern52(), noise="varying", solver=solvers.Vecchia(neighbors=8)), UNEVEN),
+    "wild": (GP(), Y | {"a": np.where(np.arange(N) == 20, -999, Y["a"])}),
     "student": (GP(likelihood="student_t"), {"a": Y["a"]}),
 }
 KINDS |= {
@@ -115,6 +121,8 @@ def update(post, kind):
     changes = {"solver": "dense"} if post.solver.startswith("grid") else {}
     expected = post.averaging([(w, one.gp.replace(**changes).condition(*joined)) for w, one in post.members])
     found = post.update(NEW, first_rows(kind))
+    if post.report.wild is not None or any(one.report.noise for _, one in post.members):  # `condition` knows neither
+        expected = post.averaging([(w, one.gp.posterior(found.data, one.report)) for w, one in found.members])
     assert_close(found.predict(X).mean, expected.predict(X).mean, 1e-7)
     assert_close(found.log_likelihood, expected.log_likelihood, 1e-7)
 
@@ -164,7 +172,10 @@ def heat_map(post, kind):
 
 def diagnostics(post, kind):
     pyplot = pytest.importorskip("matplotlib.pyplot")
-    assert len(fastgp.plot.loo(post, ax=pyplot.Figure().subplots(2))[1].collections[0].get_offsets()) == N
+    assert (
+        len(fastgp.plot.loo(post, ax=pyplot.Figure().subplots(2))[1].collections[0].get_offsets())
+        == post.data.observed[0].sum()
+    )
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ LAYERS = """
     selection
     io
     posterior
+    noise
     fittable
     gp
     models

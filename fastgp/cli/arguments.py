@@ -102,6 +102,7 @@ def _add_model(command: Parser) -> None:
     add("--independent", action="store_true", help="the outputs share nothing")
     add("--full-noise", action="store_true", help="learn how noise is correlated between the outputs")
     add("--warp", choices=warps.NAMED, help="model a transform of outputs that are skewed, or are fractions")
+    add("--noise", choices=["varying"], help="learn how the noise changes with the inputs")
     add(
         "--likelihood",
         choices=likelihoods.NAMED,

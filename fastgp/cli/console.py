@@ -29,6 +29,11 @@ def reason(error: BaseException) -> str:
     return KEYWORD.sub(r"--\1 \2", message).replace("max_memory", "--max-memory")
 
 
+def in_options(summary: str) -> str:
+    """With the remedies of its findings as options."""
+    return re.sub(r"\b(likelihood|noise)='(\w+)'(?=\.)", r"--\1 \2", summary)
+
+
 def report(as_json: bool, facts: Mapping[str, Any], text: str) -> None:
     if as_json:
         print(json.dumps(_plain(facts), indent=2))

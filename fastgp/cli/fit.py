@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fastgp.cli.console import note, reason, report
+from fastgp.cli.console import in_options, note, reason, report
 from fastgp.cli.scores import Scores
 from fastgp.cli.show import facts_of
 from fastgp.cli.training import read_training
@@ -39,7 +39,7 @@ def _summarise(posterior: Posterior, scores: Scores, as_json: bool) -> None:
     except (ValueError, MemoryError) as error:
         note(f"the model is saved, but has no leave-one-out scores: {reason(error)}")
     facts = facts_of(posterior) | {"leave_one_out": scores.by_output()}
-    report(as_json, facts, f"{posterior}\n{scores.text('Leave-one-out scores')}".rstrip())
+    report(as_json, facts, f"{in_options(str(posterior))}\n{scores.text('Leave-one-out scores')}".rstrip())
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
-from fastgp.cli.console import aligned, report
+from fastgp.cli.console import aligned, in_options, report
 from fastgp.cli.models import Models
 from fastgp.cli.roles import Roles
 from fastgp.lowering.model import NotJointlyNormal
@@ -19,7 +19,7 @@ def run(given: Namespace) -> int:
         raise ValueError(f"--group needs a folder from `fastgp fit --by`, but {given.model} is one model")
     if models.index is None or given.group is not None:
         posterior = models[given.group]
-        report(given.json, facts_of(posterior) if given.json else {}, str(posterior))
+        report(given.json, facts_of(posterior) if given.json else {}, in_options(str(posterior)))
         return 0
     index, roles = models.index, models.roles
     fitted = {str(group): _brief(models[group]) | {"file": index.files[str(group)]} for group in models.groups}
@@ -53,4 +53,5 @@ def facts_of(posterior: Posterior) -> dict[str, Any]:
         "output_correlation": correlation,
         "solver": posterior.solver,
         "exact": posterior.exact,
+        "checks": list(map(in_options, posterior.checks())),
     }

@@ -191,7 +191,9 @@ def _options(given: Namespace, roles: Roles) -> dict[str, Any]:
     elif "trials" in roles.beside:
         options["likelihood"] = given.likelihood or "binomial"
     options["kernel"] = _kernel(given)
-    options["noise"] = "full" if given.full_noise else None
+    if given.full_noise and given.noise:
+        raise ValueError("--full-noise and --noise contradict each other; give one")
+    options["noise"] = "full" if given.full_noise else given.noise
     options["max_memory"] = given.max_memory and given.max_memory * 1e9
     options = {name: value for name, value in options.items() if value is not None}
     split_options(options)  # a mistake that every group would share is raised once

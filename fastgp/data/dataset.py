@@ -12,7 +12,7 @@ import numpy as np
 
 from fastgp.data import tables
 from fastgp.data.tables import Column
-from fastgp.data.values import PER_VALUE, as_counted, as_outputs, as_per_value
+from fastgp.data.values import NEUTRAL, as_counted, as_outputs, as_per_value
 from fastgp.linalg.arrays import Array, Indices, Mask, as_points, column_label, has_nan, read_only
 
 
@@ -94,6 +94,10 @@ class Data:
             return self.per_value.get("copies")
         return np.broadcast_to(self.repeats[:, None], self.Y.shape)
 
+    def with_precisions(self, precisions: Array | None) -> Data:
+        """For a solver to divide each value's noise by these, (n, m), as it does for copies."""
+        return self if precisions is None else replace(self, per_value={**self.per_value, "copies": precisions})
+
     def less_offset(self) -> Data:
         """For regression, where an offset to the function is one to the values."""
         if "offset" not in self.per_value:
@@ -103,8 +107,7 @@ class Data:
 
     def filled(self, kind: str) -> Array:
         """(n, m): one kind of per-value data, which is neutral if it was not given."""
-        neutral = PER_VALUE[kind].neutral if kind in PER_VALUE else 0.0
-        return self.per_value[kind] if kind in self.per_value else np.full(self.Y.shape, neutral)
+        return self.per_value[kind] if kind in self.per_value else np.full(self.Y.shape, NEUTRAL.get(kind, 0.0))
 
     def rows(self, rows: Indices | Mask | slice) -> Data:
         per_value = {kind: values[rows] for kind, values in self.per_value.items()}
@@ -174,20 +177,23 @@ class Data:
         }
         return replace(self, X=np.vstack([self.X, X]), Y=np.vstack([self.Y, more.Y]), per_value=both, row_labels=None)
 
-    def written_out(self, most: int) -> Data:
-        """With each row as often as its weight says, if it has one whole weight and that makes at most so many."""
+    def written_out(self, most: int) -> Indices | None:
+        """Each row as often as its weight says, if it has one whole weight and that makes at most so many."""
         if (weights := self.per_value.get("weights")) is None:
-            return self
+            return None
         counts = np.max(weights, axis=1, where=self.observed.T, initial=0)
         if counts.sum() > most or np.any(weights != np.floor(counts)[:, None], where=self.observed.T):
-            return self
-        rows = self.rows(np.repeat(np.arange(self.n), counts.astype(np.intp)))
-        return replace(rows, per_value={kind: values for kind, values in rows.per_value.items() if kind != "weights"})
+            return None
+        return np.repeat(np.arange(self.n), counts.astype(np.intp))
+
+    def repeating(self, rows: Indices) -> Data:
+        """The rows that `written_out` gave, in place of their weights."""
+        return replace(self, per_value={k: values for k, values in self.per_value.items() if k != "weights"}).rows(rows)
 
     def before(self, added: int) -> Data:
         """The data as they were before `extended` added so many rows."""
         earlier = self.rows(slice(self.n - added))
-        kept = {kind: values for kind, values in earlier.per_value.items() if (values != PER_VALUE[kind].neutral).any()}
+        kept = {kind: values for kind, values in earlier.per_value.items() if (values != NEUTRAL.get(kind, 0.0)).any()}
         return replace(earlier, per_value=kept)
 
     def shaped(self, values: Array) -> Array:

@@ -37,6 +37,7 @@ PER_VALUE = {
     "weights": Kind(1.0, "a weight ≥ 0", lambda weight, Y: weight >= 0),
     "censored": Kind(0.0, "-1 (at most), 0 (exact) or 1 (at least)", lambda side, Y: np.isin(side, (-1, 0, 1))),
 }
+NEUTRAL = {name: kind.neutral for name, kind in PER_VALUE.items()} | {"copies": 1.0}
 
 
 def as_outputs(name: str, value: Any, rows: int, width: int | None = None, names: Sequence[str] | None = None) -> Array:

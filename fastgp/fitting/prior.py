@@ -43,8 +43,9 @@ class Prior(Component):
     def check(self) -> None:
         if self.kernel is not None and not isinstance(self.kernel, Kernel):
             raise TypeError(f"kernel is {self.kernel!r}; expected a kernel from fastgp.kernels, such as Matern52()")
-        if isinstance(self.noise, str) and self.noise != "full":
-            raise ValueError(f"noise is {self.noise!r}; expected a variance, one for each output, a matrix or 'full'")
+        if isinstance(self.noise, str) and self.noise not in ("full", "varying"):
+            expected = "a variance, one for each output, a matrix, 'full' or 'varying'"
+            raise ValueError(f"noise is {self.noise!r}; expected {expected}")
         if not isinstance(self.max_memory, int | float) or not self.max_memory > 0:
             raise ValueError(f"max_memory is {self.max_memory!r}; expected a number of bytes")
 

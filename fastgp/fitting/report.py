@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastgp.fitting.noise_profile import NoiseProfile
+from fastgp.linalg.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,10 @@ class Report:
     optimism: float = 1.0  # errors on new rows over those of left-out values, which the parameters have seen
     freedom: float = 0.0  # how many values the parameters used up. If none, predictions take them as known
     pooled: bool = False  # whether a prior held the length scales near to one another
+    noise: NoiseProfile | None = field(default=None, compare=False, repr=False)
+    # Values that the fit turned into gaps, as rows of (row, output, value).
+    wild: Array | None = field(default=None, compare=False, repr=False)
+    repeated: Array | None = field(default=None, compare=False, repr=False)  # later copies of a whole table
 
     @staticmethod
     def of_parts(
@@ -28,6 +37,10 @@ class Report:
         worst = min(reports, key=lambda report: report.converged)
         freedom = sum(report.freedom for report in reports)
         return Report(worst.converged, worst.reason, evaluations, at_bounds, choices, optimism, freedom)
+
+    @property
+    def set_aside(self) -> Array:
+        return np.vstack([np.empty((0, 3)), *(cells for cells in (self.wild, self.repeated) if cells is not None)])
 
     def __str__(self) -> str:
         ending = "converged" if self.converged else "did not converge"

@@ -17,6 +17,7 @@ from fastgp.data.dataset import Data
 from fastgp.data.missing import Filler
 from fastgp.data.tables import KINDS, Column
 from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
+from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.fitting.report import Report
 from fastgp.io.registry import MODELS, classes, saved_name
 from fastgp.io.writing import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION
@@ -137,8 +138,18 @@ class _Reader:
             raise ValueError("its members differ in their classes")
         return first.averaging(members)
 
+    def report(self, entry: dict[str, Any], data: Data) -> Report:
+        found = {name: self.built(entry.get(name)) for name in ("wild", "repeated")}
+        if entry.get("noise") is not None:
+            found["noise"] = NoiseProfile(**{name: self.built(item) for name, item in entry["noise"].items()})
+            found["noise"].check(data.n, data.d, data.m)
+        places = (report := _report(entry | found)).set_aside[:, :2]
+        if not np.all((places >= 0) & (places < data.Y.shape)):
+            raise ValueError("the values that it set aside are not in Y")
+        return report
+
     def model_on(self, data: Data, document: dict[str, Any]) -> Posterior:
-        report = None if document["report"] is None else _report(document["report"])
+        report = None if document["report"] is None else self.report(document["report"], data)
         appended = document.get("appended", 0)
         if not isinstance(appended, int) or not 0 <= appended < data.n:
             raise ValueError(f"it has {appended!r} rows appended, of {data.n}")

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgp.aliases import Place
+from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.io.files import replacing
 from fastgp.io.registry import saved_name
 from fastgp.linalg.arrays import Array
@@ -54,6 +55,8 @@ class _Writer:
             return {"array": f"{path}.npy"}
         if isinstance(value, tuple | list | range | np.ndarray):
             return [self.plain(item, f"{path}.{position}") for position, item in enumerate(value)]
+        if isinstance(value, NoiseProfile):
+            return {name: self.plain(item, f"{path}.{name}") for name, item in _keywords(value).items()}
         if (kind := saved_name(type(value))) is None:
             raise TypeError(
                 f"{path} is {value!r}, which a saved model cannot hold: it takes only fastgp's own classes, "

@@ -19,10 +19,15 @@ from fastgp.linalg.arrays import Array, Indices, require_count, require_probabil
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.absence import with_filler
 from fastgp.posterior.averaged import Averaged
+from fastgp.posterior.checks import findings
 from fastgp.posterior.conditioned import Conditioned, Query
+from fastgp.posterior.distributions.likelihood import LatentPrediction
+from fastgp.posterior.distributions.pinned import Pinned
 from fastgp.posterior.gradients import Gradient
+from fastgp.posterior.held_out import HeldOut, held_out
 from fastgp.posterior.prediction import Headings, Prediction
 from fastgp.posterior.relevance import DEFAULT_THRESHOLD, selected
+from fastgp.posterior.scores import Tally, tally
 from fastgp.posterior.summary import as_html, summarise
 from fastgp.posterior.uncertainty import parameter_intervals
 from fastgp.solvers.protocol import Factorisation
@@ -162,7 +167,10 @@ class Posterior(Generic[AnyModel]):
 
     def impute(self) -> Prediction:
         """The training Y with its missing cells predicted from all observed ones, which keep a std of zero."""
-        return self._with_headings(self.conditioned.impute())
+        found = self.conditioned.impute()
+        if self.report and len(cells := self.report.set_aside) and not isinstance(found, LatentPrediction):
+            found = Pinned(found, cells)
+        return self._with_headings(found)
 
     def loo(self, by: RowOrCell = "row", corrected: bool = False) -> Prediction:
         """Each training value predicted with its whole row, or only its cell, left out. NaN where Y is.
@@ -171,6 +179,26 @@ class Posterior(Generic[AnyModel]):
         """
         _check_by(by)
         return self._with_headings(self.conditioned.loo(by, self.report.optimism if corrected and self.report else 1.0))
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        return held_out(self)
+
+    @cached_property
+    def held_out_scores(self) -> list[dict[str, float]]:
+        """Of each output, or of none if this model cannot leave values out."""
+        try:
+            _, data, prediction, _ = self.held_out
+        except (ValueError, MemoryError):
+            return []
+        return [
+            own.scores()
+            for own in tally([Tally() for _ in data.Y.T], prediction, data.Y, data.per_value.get("censored"))
+        ]
+
+    def checks(self) -> list[str]:
+        """Reasons to doubt the fit, each a sentence that says what to do. A clean fit has none."""
+        return findings(self)
 
     def log_predictive_density(
         self,

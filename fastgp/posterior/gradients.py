@@ -23,6 +23,7 @@ class Gradient:
     _function_mean: Callable[[], Array] | None = field(
         default=None, repr=False
     )  # where that is not an observation's mean
+    _std: Callable[[], Array] | None = field(default=None, repr=False)  # of an observation, if its noise varies
 
     @cached_property
     def latent_std(self) -> Array:

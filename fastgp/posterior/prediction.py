@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastgp.data.values import as_per_value
 from fastgp.linalg.arrays import Array, require_probability
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.distributions.addend import Addend
+from fastgp.posterior.scores import Tally, tally
 
 
 class Headings(NamedTuple):
@@ -109,10 +111,28 @@ class Prediction(ABC):
         values = self._paired(Y)
         if censored is None:
             return self._log_density(values)
+        return self._log_probability(values, self._sides(tables.wide(values), censored))
+
+    def scores(self, Y: TableLike, censored: TableLike | None = None) -> dict[str, Any]:
+        """How well Y was predicted: `count`, `r2`, `rmse`, `mae`, `nlpd` and `coverage_95`, or of classes `accuracy`
+        and `log_loss`. Each is a number, or for several outputs an array (m,), with NaN where it does not apply."""
+        cells = tables.wide(self._paired(Y))
+        sides = None if censored is None else self._sides(cells, censored)
+        each = [own.scores() for own in tally([Tally() for _ in cells.T], self, cells, sides)]
+        if len(each) == 1:
+            return each[0]
+        return {name: np.array([own.get(name, np.nan) for own in each]) for name in dict.fromkeys(chain(*each))}
+
+    def _class_probabilities(self) -> dict[int, Array]:
+        """(n*, classes) for each output that is a label."""
+        return {}
+
+    def _sides(self, cells: Array, censored: TableLike) -> Array:
         tables.require_index(self.headings.rows, censored=censored)
-        cells = tables.wide(values)
-        sides = as_per_value({"censored": censored}, cells.shape, cells, self.headings.outputs)["censored"]
-        found = self._log_density(values)
+        return as_per_value({"censored": censored}, cells.shape, cells, self.headings.outputs)["censored"]
+
+    def _log_probability(self, values: Array, sides: Array) -> Array:
+        found, cells = self._log_density(values), tables.wide(values)
         for side in np.unique(sides[sides != 0]):
             tails = self._log_tail(np.where(sides == side, cells, np.nan).reshape(values.shape), side)
             found = np.where(sides.reshape(found.shape) == side, tails, found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -55,9 +56,19 @@ def _correlation(matrix: Array, names: Sequence[str]) -> str:
     return f"from {low:.2f} to {high:.2f}, median {middle:.2f}"
 
 
+def _scores(scores: list[dict[str, float]], names: Sequence[str]) -> str:
+    lines = [", ".join(f"{kind} {value:.3g}" for kind, value in own.items() if kind != "count") for own in scores]
+    if len(lines) == 1:
+        return lines[0]
+    rest = [f"and {len(lines) - MOST_SHOWN} more outputs"] * (len(lines) > MOST_SHOWN)
+    return "\n".join([f"{name}: {line}" for name, line in zip(names[:MOST_SHOWN], lines, strict=False)] + rest)
+
+
 def summary_rows(posterior: Posterior[Any]) -> list[tuple[str, str]]:
     gp, data, report = posterior.gp, posterior.data, posterior.report
-    missing = "" if data.is_complete else f" ({_counted(data.Y.size - data.count, 'cell')} missing)"
+    aside = len(report.set_aside) if report else 0
+    gaps = {"missing": data.Y.size - data.count - aside, "set aside": aside}
+    missing = "".join(f" ({_counted(count, 'cell')} {state})" for state, count in gaps.items() if count)
     rows = [("data", f"{_counted(data.n, 'row')}, {_counted(data.d, 'input')}, {_counted(data.m, 'output')}{missing}")]
     inputs, outputs = ([printable(name) for name in names] for names in (data.input_names, data.output_names))
     if data.columns:
@@ -77,6 +88,8 @@ def summary_rows(posterior: Posterior[Any]) -> list[tuple[str, str]]:
     for position, (weight, member) in enumerate(members if len(members) > 1 else (), 1):
         rows.append((f"member {position}", f"weight {weight:.2f}"))
         rows += [(f"  {label}", text) for label, text in member.gp.described()]
+    if report and report.noise:
+        rows.append(("noise profile", report.noise.described(inputs)))
     rows.append(("relevance", _relevance(posterior.relevance(), inputs)))
     if data.m > 1:
         with suppress(NotJointlyNormal):
@@ -85,7 +98,9 @@ def summary_rows(posterior: Posterior[Any]) -> list[tuple[str, str]]:
     rows.append(("solver", f"{posterior.solver} ({'exact' if posterior.exact else 'approximate'}{jitter})"))
     rows.append(("log likelihood", f"{posterior.log_likelihood:.8g}"))
     rows.append(("fit", str(report) if report else "none: conditioned at the given parameters"))
-    return rows
+    if scores := posterior.held_out_scores:
+        rows.append(("held-out sample" if posterior.held_out.is_sample else "held out", _scores(scores, outputs)))
+    return rows + [("check", textwrap.fill(printable(finding), 96)) for finding in posterior.checks()]
 
 
 def summarise(posterior: Posterior[Any]) -> str:

@@ -99,6 +99,7 @@ class Warped(Conditioned):
         plain = self.unwarped.plug_in
         slopes, z = plain.gradient(X), plain.predict(Query(X))
         std_slopes = slopes.latent_std * (z.latent_std / np.maximum(z.std, 1e-300))[..., None]
+        std_slopes = std_slopes if slopes._std is None else slopes._std()
         of_mean = self._moment_slopes(z.mean, z.std, slopes.mean, std_slopes)[0]
         of_function = partial(self._function_slopes, X.copy())
         return Gradient(of_mean, partial(of_function, 1), partial(of_function, 0))

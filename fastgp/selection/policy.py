@@ -29,6 +29,8 @@ class Policy:
     switched_off: float = 1.0  # the coordinate of a length scale beyond which its column hardly counts
     pooled_width: float = 0.2  # of each log length scale about the common one
 
+    noise_margin: float = 3.0  # nats of held-out density, by which varying noise and heavy tails must win
+
     # Several outputs.
     trial_flops: float = 1.4e10  # m·n³, for the rows on which groups are tried
     group_fits: int = 5

@@ -23,6 +23,8 @@ class Moments(NamedTuple):
 def _row_noise(factorisation: Factorisation, rows: Indices | slice) -> Array:
     data, noise = factorisation.data, factorisation.theta[factorisation.model.noise]
     matrices = np.tile(noise, (len(data.X[rows]), 1, 1))
+    if "copies" in data.per_value:
+        matrices /= data.per_value["copies"][rows, :, None]
     return matrices if data.y_var is None else add_to_diagonals(matrices, data.y_var[rows])
 
 
@@ -65,7 +67,10 @@ class Imputation:
             data = factorisation.data
             X = data.X[self.first_row + self.rows]
             mean[self.rows], latent[self.rows] = factorisation.predictor.moments_among(X, self.missing[self.rows])
-            variance = latent + factorisation.theta[factorisation.model.noise].diagonal()
+            noise = factorisation.theta[factorisation.model.noise].diagonal()
+            variance = latent + (
+                noise / data.per_value["copies"][self.first_row :] if "copies" in data.per_value else noise
+            )
             variance += 0 if data.y_var is None else data.y_var[self.first_row :]
         missing = self.missing
         return Moments(np.where(missing, mean, self.Y), variance * missing, latent * missing, self.output_covariance)

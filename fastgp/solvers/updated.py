@@ -133,7 +133,7 @@ def _is_cheaper_afresh(base: Factorisation, data: Data, added: int, solver: str 
 
 def extend(factorisation: Factorisation, data: Data, solver: str | Solver, budget: float) -> Updated | None:
     """The factorisation of `data`, which begins with its own rows; or None where a fresh one is the better way."""
-    if "weights" in data.per_value:
+    if data.per_value.keys() & {"weights", "copies"}:
         return None
     base, border = (
         (factorisation.base, factorisation.border) if isinstance(factorisation, Updated) else (factorisation, None)

@@ -23,7 +23,7 @@ def as_copies(data: Data) -> Data:
     """The data for the plan inside a `WeightedPlan`."""
     weights = data.per_value["weights"]
     known = {} if data.y_var is None else {"y_var": data.y_var / weights}
-    return replace(data, per_value={"copies": weights, **known})
+    return replace(data, per_value={"copies": weights * data.per_value.get("copies", 1.0), **known})
 
 
 def _row_weights(model: Model, data: Data) -> Array | None:

@@ -162,6 +162,9 @@ class LikelihoodPrediction(LatentPrediction):
                 np.copyto(table, codes == np.arange(table.shape[1]), where=~np.isnan(codes))
         return found
 
+    def _class_probabilities(self) -> dict[int, Array]:
+        return self._by_class if any(isinstance(part, Labels) for part in self.likelihoods) else {}
+
     @property
     def probabilities(self) -> Array:
         """Of the later class, shaped like Y; with an ordinal output, of each class, along a further axis.
@@ -251,6 +254,9 @@ class ClassPrediction(LatentPrediction):
         return np.where(np.isnan(codes), np.nan, np.log(np.maximum(chosen, 1e-300)))
 
     _row_log_density = _log_density
+
+    def _class_probabilities(self) -> dict[int, Array]:
+        return {0: self.mean}
 
     def _output_covariance(self) -> Array:
         return add_to_diagonals(-self.mean[:, :, None] * self.mean[:, None], self.mean)
