@@ -118,7 +118,7 @@ def _attempt(options: dict[str, Any], dataset: bytes | Exception) -> Posterior |
         # A traceback would keep the failed fit's matrices alive.
         error.__cause__ = error.__context__ = None
         return error.with_traceback(None)
-    return posterior.gp.posterior(posterior.data, posterior.report)  # without the factors
+    return posterior.rebuilt(posterior.data)  # without the factors
 
 
 def _per_value(given: Any = None) -> dict[str, Any]:

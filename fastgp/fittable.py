@@ -19,6 +19,7 @@ from fastgp.noise.fit import fit_with_noise
 from fastgp.parameters import Component, describe
 from fastgp.posterior.absence import learn_with_filler, with_filler
 from fastgp.posterior.base import Posterior
+from fastgp.posterior.clipped import within
 from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.missing import OverMissingInputs
 from fastgp.posterior.normal import NormalRegression
@@ -147,7 +148,8 @@ class Fittable(Component):
         """The posterior on checked data. Without a factorisation, it makes one on first use."""
         model = self.at(_names_seen=_column_names(data)) if data.columns or data.named_outputs else self
         unwarped = self.unwarped(data, report, factorisation, appended)
-        return Posterior(model, unwarped if self.warp is None else Warped(unwarped, self.warp, data))
+        found = unwarped if self.warp is None else Warped(unwarped, self.warp, data)
+        return Posterior(model, within(found, report.support) if report else found)
 
     def described(self) -> list[tuple[str, str]]:
         """Labels and texts for a summary."""

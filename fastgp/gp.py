@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -180,6 +180,8 @@ class GP(Prior, Fittable):
 
     def learn(self, data: Data, options: Options) -> Fitted[Any]:
         data = self._seen(data)
+        if data.per_value.keys() - {"weights", "copies"}:
+            options = replace(options, may_warp=False)
         return fit_prior(self, data if self.is_latent else data.less_offset(), options)
 
 

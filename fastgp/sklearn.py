@@ -308,7 +308,7 @@ class GPClassifier(ClassifierMixin, _Estimator):
         self._fit(gp, X, codes, sample_weight)
         # scikit-learn expects the repeated rows' answer to more digits than an iteration's tolerance leaves.
         if (rows := (found := self.posterior_).data.written_out(FEW_ROWS)) is not None:
-            self.posterior_ = found.gp.posterior(found.data.repeating(rows), found.report)
+            self.posterior_ = found.rebuilt(found.data.repeating(rows))
         self.classes_, self._off_and_on = classes, np.unique(y) if codes.ndim == 2 else None
         return self
 

@@ -228,11 +228,11 @@ class TestFeatureSelection:
     def test_many_weak_columns_are_pooled_and_predict_better(self, n, d, rng):
         X = rng.normal(size=(n + 300, 6)) @ rng.normal(size=(6, d)) + 2 * rng.normal(size=(n + 300, d))
         y = np.tanh((score := X @ rng.normal(size=d)) / score.std()) + 0.2 * rng.normal(size=len(X))
-        pooled, units = fastgp.fit(X[:n], y[:n]), 10 ** rng.uniform(-3, 3, d)
+        pooled, units = fastgp.fit(X[:n], y[:n], effort="quick"), 10 ** rng.uniform(-3, 3, d)
         free = fastgp.fit(X[:n], y[:n], kernel=k.Matern52())
         assert "length scales pooled" in str(pooled) and "pooled" not in str(free)
         assert np.std(pooled.mean(X[n:]) - y[n:]) < 0.92 * np.std(free.mean(X[n:]) - y[n:])
-        assert_close(fastgp.fit(X[:n] * units, y[:n]).mean(X[n:] * units), pooled.mean(X[n:]), 1e-6)
+        assert_close(fastgp.fit(X[:n] * units, y[:n], effort="quick").mean(X[n:] * units), pooled.mean(X[n:]), 1e-6)
 
     def test_columns_are_pruned_without_a_whole_curvature_too(self, rng, monkeypatch):
         X = rng.normal(size=(400, 200))

@@ -80,7 +80,7 @@ class Training:
     def save(self, posterior: Posterior, path: Path) -> None:
         """With the columns of its per-value data, for the other commands to read."""
         data = replace(posterior.data, beside_names=self.roles.beside)
-        posterior.gp.posterior(data, posterior.report).save(path)
+        posterior.rebuilt(data).save(path)
 
     def fit(self) -> tuple[Mask, Posterior]:
         """Which rows are used, and one model of them all."""

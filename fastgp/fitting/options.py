@@ -28,6 +28,7 @@ class Options:
     tolerance: float | None = None
     effort: str = "standard"
     is_default: bool = False  # whether the kernel is the search's to choose
+    may_warp: bool = True  # whether Y is still as the user gave it, with nothing beside it in its units
     is_continued: bool = False  # a later turn of one fit, whose search is over
 
     def __post_init__(self) -> None:

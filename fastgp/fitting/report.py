@@ -26,6 +26,7 @@ class Report:
     # Values that the fit turned into gaps, as rows of (row, output, value).
     wild: Array | None = field(default=None, compare=False, repr=False)
     repeated: Array | None = field(default=None, compare=False, repr=False)  # later copies of a whole table
+    support: tuple[float | None, float | None] = (None, None)  # the limits that Y was found to keep within
 
     @staticmethod
     def of_parts(

@@ -41,6 +41,8 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
 
 def _report(entry: dict[str, Any]) -> Report:
     lists: dict[str, Any] = {name: _texts(name, entry[name]) for name in ("at_bounds", "choices")}
+    low, high = (None if limit is None else float(limit) for limit in entry.get("support", (None, None)))
+    lists["support"] = low, high
     report = Report(**entry | lists)
     kinds = tuple(map(type, (report.converged, report.reason, report.evaluations, report.pooled)))
     if kinds != (bool, str, int, bool) or not 0 <= report.freedom < math.inf:

@@ -41,7 +41,8 @@ def innermost(fitted: Fitted[Any], data: Data) -> Posterior[Any]:
     prior = fitted.prior
     if prior.warp is not None:
         prior, data = prior.replace(warp=None), prior.warp.carried(data)
-    return prior.at(filler=None).posterior(prior.filled(data), fitted.report, fitted.factorisation)
+    report = replace(fitted.report, support=(None, None))
+    return prior.at(filler=None).posterior(prior.filled(data), report, fitted.factorisation)
 
 
 def with_errors(fitted: Fitted[Any], data: Data, corrected: bool = True) -> tuple[Fitted[Any], list[Errors]]:

@@ -108,7 +108,7 @@ def _refitted(account: Account, data: Data, options: Options, turn: int) -> Acco
     plain = innermost(before, data)
     found = plain.gp.learn(plain.data.with_precisions(precisions), replace(options.continued(), is_default=False))
     report = replace(found.report, choices=before.report.choices, optimism=before.report.optimism)
-    report = replace(report, noise=NoiseProfile.flat(data.m, precisions))
+    report = replace(report, support=before.report.support, noise=NoiseProfile.flat(data.m, precisions))
     prior = found.prior.replace(warp=before.prior.warp).at(filler=before.prior.filler)
     fitted, errors = with_errors(replace(found, prior=prior, report=report), data)
     return Account(fitted, errors, _sizes(fitted, errors, data, True), precisions)

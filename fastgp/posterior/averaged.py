@@ -82,10 +82,11 @@ class Averaged(Conditioned):
             means = [wide(part.mean(points) if noise else part.latent_mean(points)).T.ravel() for part in self.parts]
             return np.sqrt(self.weights)[:, None] * deviations(self.weights, means)
 
-        left = gaps(X)
-        found = left.T @ (left if Z is None else gaps(Z))
-        for weight, part in zip(self.weights, self.parts, strict=True):
+        found = self.weights[0] * self.parts[0].covariance(X, Z, noise)  # first, since it refuses too large a one
+        for weight, part in zip(self.weights[1:], self.parts[1:], strict=True):
             found += weight * part.covariance(X, Z, noise)
+        left = gaps(X)
+        found += left.T @ (left if Z is None else gaps(Z))
         return found
 
     def sample(self, X: Array, count: int, rng: np.random.Generator, noise: bool, exact: bool) -> Array:

@@ -113,6 +113,10 @@ class Posterior(Generic[AnyModel]):
             raise AttributeError("this posterior has no classes, since none of its outputs is a label")
         return each[0] if each[0] is not None and len(set(map(repr, each))) == 1 else each
 
+    def rebuilt(self, data: Data) -> Posterior[AnyModel]:
+        """The same models on checked data, with no factors until they are needed."""
+        return self.averaging([(weight, one.gp.posterior(data, one.report)) for weight, one in self.members])
+
     def _points(self, X: TableLike) -> Array:
         """New inputs, if there is room for a result at each."""
         points, m = self.data.points("X", X), self.data.m

@@ -15,8 +15,11 @@ from fastgp.fitting.prior import AnyPrior, Prior
 from fastgp.fitting.problem import label_outputs
 from fastgp.fitting.report import Report
 from fastgp.inference.choice import for_objective
+from fastgp.input_warps import Rescaled
 from fastgp.kernels import ICM, Independent, Kernel, Matern32, Matern52, Product, Sum, Trend
+from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
+from fastgp.means import Mean
 from fastgp.parameters import Parameter
 from fastgp.selection.grouping import Grouping, correlated_noise, second_term
 from fastgp.selection.large import on_all_terms, vecchia_stage
@@ -25,13 +28,23 @@ from fastgp.selection.route import finish, new_search
 from fastgp.selection.schedule import is_worth_sampling
 from fastgp.selection.search import Search
 from fastgp.selection.smoothness import smoothness_of
+from fastgp.selection.wider import widely
 from fastgp.solvers.choice import allows_any_kernel
 from fastgp.solvers.grid import find_axes
 from fastgp.solvers.protocol import Unsuitable
 
+MOST_EXPONENT = 200
+
 
 def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Fit the prior, choosing its kernel if it has none."""
+    if (
+        prior.kernel is prior.input_warp is None
+        and not isinstance(prior.mean, Mean)
+        and (unit := _extreme_units(data)) is not None
+    ):
+        fitted = fit_prior(prior, Rescaled(unit).applied(data), options)
+        return Fitted.averaging((weight, _in_units(one, unit)) for weight, one in fitted.members)
     if prior.is_latent:
         data = prior.likelihood.latent_data(data)
         prior = prior.replace(solver=for_objective(prior.solver, options.objective))
@@ -41,8 +54,33 @@ def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]
     if data.m > 1 and not prior.is_latent and allows_any_kernel(prior.solver):
         fitted = _fit_outputs(prior, data, options)
     else:
-        fitted = _described(search := _default(prior, data, options), finish(search))
+        fitted = _fit_one(prior, data, options)
     return replace(fitted, report=replace(fitted.report, evaluations=options.progress.count))
+
+
+def _extreme_units(data: Data) -> Array | None:
+    """Powers of two for any columns so large or so small that the cube of a length scale would overflow."""
+    exponents = np.frexp(np.maximum(data.X.max(axis=0), -data.X.min(axis=0)))[1]
+    is_extreme = np.abs(exponents) > MOST_EXPONENT
+    return np.ldexp(1.0, (exponents - 1) * is_extreme) if is_extreme.any() else None
+
+
+def _in_units(fitted: Fitted[AnyPrior], unit: Array) -> Fitted[AnyPrior]:
+    warp = (fitted.prior.input_warp or Rescaled()).replace(unit=unit)
+    return replace(fitted, prior=fitted.prior.replace(input_warp=warp))
+
+
+def _fit_one(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
+    """One output, or several under one kernel. Only the former is searched beyond a stationary model."""
+    search = _default(prior, data, options)
+    is_free = options.priors and options.objective == "evidence" and not options.is_continued
+    is_single = data.m == 1 or prior.is_latent and prior.likelihood.is_joint
+    is_free &= data.count >= POLICY.fewest_to_choose
+    kernel = search.problem.prior.kernel
+    is_grid = isinstance(kernel, Product) and not data.categorical_columns
+    if options.effort == "quick" or not (is_free and is_single) or is_grid or prior.solver not in ("auto", "exact"):
+        return _described(search, finish(search))
+    return widely(search, prior, _input_kernel, _described)
 
 
 def _input_kernel(prior: Prior, data: Data) -> Kernel:

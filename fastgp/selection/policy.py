@@ -31,6 +31,21 @@ class Policy:
 
     noise_margin: float = 3.0  # nats of held-out density, by which varying noise and heavy tails must win
 
+    # Beyond one stationary model.
+    fewest_to_choose: int = 12  # values, below which they cannot tell models apart
+    fewest_groups: int = 8  # distinct whole numbers, for a column to be tried as groups
+    uneven: float = 0.05  # what a logarithm must add to a column's correlation with its ranks
+    harm: float = 1.0  # standard errors of squared error, by which a warp may worsen the mean
+    crossings: float = 1.5  # values expected beyond 0 or 1, for none to show a limit
+    noiseless: float = -11.0  # the coordinate of a noise below which the stationary model stands alone
+    most_columns: int = 24  # of numbers, in an additive or Manhattan kernel
+    sharpness: float = 6.0  # a member's weight is its squared error to minus this power
+    tempering: float = 2.0  # nats for each e-fold of weight, under a likelihood
+    least_weight: float = 0.15  # of the heaviest member's
+    most_members: int = 4
+    most_averaged: int = 4000  # values
+    nats_per_member: float = 0.003  # for each value: the tolerance of a member that comes from a sample
+
     # Several outputs.
     trial_flops: float = 1.4e10  # m·n³, for the rows on which groups are tried
     group_fits: int = 5

@@ -13,8 +13,8 @@ from fastgp.fitting.problem import Problem
 from fastgp.inference.choice import choose_inference, finer_than, method_for
 from fastgp.selection.columns import fewer_columns, more_columns, pooled_lengths
 from fastgp.selection.large import finish_large
-from fastgp.selection.main_effects import main_effects
-from fastgp.selection.schedule import leading_to, stage_on, subset
+from fastgp.selection.policy import POLICY
+from fastgp.selection.schedule import Stage, leading_to, stage_on, subset
 from fastgp.selection.search import Move, Search
 from fastgp.selection.smoothness import other_smoothness
 from fastgp.selection.starts import dormant_terms, finer_scales, fresh_start, random_starts
@@ -27,11 +27,24 @@ def new_search(prior: Prior, data: Data, options: Options) -> Search:
     """A kernel that the user named is never changed. A warm fit may pool, as the fit that it came from might have."""
     problem = Problem(prior, data, options)
     moves = list(STARTS)
-    if not prior.is_latent:
+    if not prior.is_latent or options.is_default and options.effort != "quick":
         moves += [fewer_columns, *([pooled_lengths] if options.is_default or problem.is_warm else [])]
     moves += [other_smoothness] if options.is_default else []
-    moves += [main_effects] if options.is_default and prior.is_latent else []
     return Search(problem, [fewer_columns] if options.is_continued else moves)
+
+
+def _learning_rows(problem: Problem[Any]) -> Data:
+    prior, data, model = problem.prior, problem.data, problem.model
+    return subset(problem, method_for(model, data, prior.solver, prior.max_memory).learning_rows(model, data))  # type: ignore[arg-type]
+
+
+def first_stage(problem: Problem[Any]) -> Stage | None:
+    """The one with which `finish` would begin, or an exact one like it."""
+    if last := stage_on(problem, _learning_rows(problem) if problem.prior.is_latent else problem.data):
+        return leading_to(problem, last)[0]
+    rows = POLICY.sample / POLICY.growth * problem.data.n / problem.data.count
+    stage = stage_on(problem, subset(problem, rows))
+    return stage and replace(stage, is_whole=False)
 
 
 def finish(search: Search, last_moves: Sequence[Move] = ()) -> Fitted[Any]:
@@ -61,8 +74,9 @@ def _finish_latent(search: Search) -> Fitted[Any]:
     method = method_for(model, data, prior.solver, prior.max_memory)
     if problem.options.objective == "loo" and not method.leaves_out:
         raise ValueError(f"objective='loo' under the likelihood {prior.likelihood!r} needs solver='variational'")
-    rows = subset(problem, method.learning_rows(model, data))
-    _run_up_to(search, stage_on(problem, rows))
+    rows = _learning_rows(problem)
+    if search.rows_seen < rows.n:
+        _run_up_to(search, stage_on(problem, rows))
     fitted = search.finished()
     search.leader.point.release()
     final = factorise_latent(fitted.prior, data)

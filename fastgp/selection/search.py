@@ -71,6 +71,14 @@ class Search:
         self.first_score = start.score / stage.data.count if is_first else self.first_score
         self.leader = self._descended(problem, start, -math.inf)
 
+    def begin(self, stage: Stage, problem: Problem[Any], u: Array, free: Indices | slice, rival: float) -> bool:
+        """Take a first stage from u, and say whether the score reached that of another search's leader."""
+        self.stage, self.rows_seen = stage, stage.data.n
+        if (start := self.at(problem, u, free)) is None:
+            return False
+        self.first_score, self.leader = start.score / stage.data.count, self._descended(problem, start, rival)
+        return self.leader.outcome.converged and self.leader.point.score > rival
+
     def at(self, problem: Problem[Any], u: Array, free: Indices | slice = ALL, carried: Any = None) -> Point | None:
         stage, coordinates, progress = self.stage, problem.coordinates, problem.options.progress
         evaluate, count = stage.likelihood(problem.model), stage.data.count

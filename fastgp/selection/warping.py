@@ -9,6 +9,7 @@ import numpy as np
 
 from fastgp.data.dataset import Data
 from fastgp.fitting.options import Fitted, Options
+from fastgp.fitting.prior import Prior
 from fastgp.fitting.problem import TOLERANCE
 from fastgp.lowering.model import NotJointlyNormal
 from fastgp.solvers.protocol import Factorisation
@@ -30,9 +31,11 @@ def _improved(warp: BoxCox, data: Data, factorisation: Factorisation) -> tuple[B
 
 def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
     warp = model.warp.started(data.Y)
-    best = model.replace(warp=None).learn(warp.applied(data), options)
+    options = replace(options, may_warp=False)
+    plain, turns = model.replace(warp=None), MOST_TURNS * (isinstance(warp, BoxCox) and not warp.is_fixed("power"))
+    best = plain.learn(warp.applied(data), replace(options, effort="quick") if turns else options)
     choices = best.report.choices
-    for _ in range(MOST_TURNS if isinstance(warp, BoxCox) and not warp.is_fixed("power") else 0):
+    for _ in range(turns):
         try:
             moved, promised = _improved(warp, data, best.factorisation or best.prior.factorise(warp.applied(data)))
         except NotJointlyNormal:
@@ -43,6 +46,9 @@ def learn_warped(model: Any, data: Data, options: Options) -> Fitted[Any]:
         if again.score + moved.log_jacobian(data) <= best.score + warp.log_jacobian(data):
             break
         best, warp = again, moved
+    if turns and options.effort != "quick" and isinstance(model, Prior) and model.kernel is None and data.m == 1:
+        best = plain.learn(warp.applied(data), options)
+        choices = best.report.choices
     report = replace(best.report, choices=choices, evaluations=options.progress.count)
     members = replace(best, report=report).members
     return Fitted.averaging((weight, replace(one, prior=one.prior.replace(warp=warp))) for weight, one in members)
