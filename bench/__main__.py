@@ -18,7 +18,7 @@ from bench.harness import report
 from bench.harness.worker import Worker
 from fastgp.cli.timing import environment
 
-PEERS = ("scikit-learn", "GPy", "torch", "gpytorch", "botorch", "gpboost")
+PEERS = ("scikit-learn", "GPy", "torch", "gpytorch", "botorch", "gpboost", "hetgpy")
 SETTLE = 0.15  # seconds for the last contender's threads to stop spinning
 
 

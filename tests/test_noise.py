@@ -70,15 +70,22 @@ def test_each_output_has_its_own_noise(rng):
     assert high[0] > 4 * low[0] and low[1] > 4 * high[1]
 
 
-def test_weighed_values_are_the_textbook_ones_with_known_variances(rng):
-    x, y = uneven(rng, 80)
+@pytest.mark.parametrize("sites", [None, 30])
+def test_weighed_values_are_the_textbook_ones_with_known_variances(sites, rng):
+    x, y = uneven(rng, 80, sites and np.r_[rng.choice(np.linspace(0, 1, sites), 400), 0.123])
     post = fastgp.fit(x, y, kernel=k.SE(), noise="varying")
+    assert ("replicates" in post.solver) == bool(sites)
     variances = post.gp.noise / post.report.noise.precisions[:, 0]
     reference = naive.condition(post.gp.replace(noise=0.0), x, y, y_var=variances)
     assert np.ptp(np.log(variances)) > 3
     assert_close(post.mean(GRID), reference.predict(GRID)[0], 1e-7)
     assert_close(post.log_likelihood, reference.log_likelihood, 1e-7)
     assert_close(post.loo().mean, post.gp.replace(noise=0.0).condition(x, y, variances).loo().mean, 1e-7)
+    dense = post.gp.replace(solver="dense").posterior(post.data, post.report)
+    assert_close(post.factorisation.gradient(), dense.factorisation.gradient(), 1e-5)
+    assert_close(post.factorisation.solve(y[None, :, None]), dense.factorisation.solve(y[None, :, None]), 1e-6)
+    assert_close(post.loo().std, dense.loo().std, 1e-6)
+    assert_close(post.predict(GRID).std, dense.predict(GRID).std, 1e-3)
 
 
 def test_new_rows_are_weighed_by_their_own_noise(rng):

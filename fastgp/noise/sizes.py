@@ -19,6 +19,7 @@ from fastgp.posterior.residuals import trends
 
 DEGREES = (2.5, 3.0, 4.0, 5.0, 7.0, 10.0, 20.0, math.inf)
 MOST_LINES, MOST_KNOTS, MOST_COEFFICIENTS, STEPS = 13, 24, 90, 14
+SETTLED = 0.1  # a change in the log variance
 SHARED = 0.3  # the weight, in coefficients, of the lines' common size in that of each
 SMOOTHNESS = 0.35  # a line's length scale, as a share of the rows
 
@@ -40,7 +41,7 @@ class Sizes(NamedTuple):
 
 def log_density(squares: Array, variance: Array | float, df: float) -> float:
     if df == math.inf:
-        return -0.5 * float(np.sum(squares / variance + np.log(2 * math.pi * variance)))
+        return -0.5 * float((squares / variance + np.log(2 * math.pi * variance)).sum())
     constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2)
     scaled = (df - 2) * variance
     return len(squares) * constant - 0.5 * float(
@@ -52,7 +53,7 @@ def _line(column: int, values: Array, most: int, is_category: bool) -> tuple[Lin
     """Its knots, a root of their heights' prior covariance, and that root at each row."""
     known = np.sort(values)
     knots = np.unique(known if is_category else known[np.arange(most) * (len(known) - 1) // (most - 1)])
-    if not 1 < len(knots) <= 2 * MOST_KNOTS:
+    if not 1 < len(knots) <= 3 * MOST_KNOTS:
         return None
     if is_category:  # a level that is new has a later code, and no effect
         root, knots = np.eye(len(knots) + 1, len(knots)), np.append(knots, knots[-1] + 1)
@@ -68,11 +69,11 @@ def _line(column: int, values: Array, most: int, is_category: bool) -> tuple[Lin
 
 def _tails(squares: Array, variance: Array, df: float, degrees: Sequence[float]) -> tuple[float, float]:
     """The best of the neighbouring degrees of freedom, and the log of the factor on the variance that suits it."""
-    at, best = degrees.index(df), (-math.inf, df, 0.0)
+    at, best, ratio = degrees.index(df), (-math.inf, df, 0.0), squares / variance
     for other in degrees[max(at - 1, 0) : at + 2]:
         factor = (1 - 2 / df) / (1 - 2 / other) * math.exp(1.4 * (1 / df - 1 / other))
-        factor *= math.exp(np.clip((1 + 3 / other) * np.mean(_excess(squares / (factor * variance), other)), -1, 1))
-        best = max(best, (log_density(squares, factor * variance, other), other, math.log(factor)))
+        factor *= math.exp(min(1.0, (1 + 3 / other) * _excess(ratio / factor, other).sum() / len(ratio)))
+        best = max(best, (log_density(ratio, factor, other), other, math.log(factor)))
     return best[1:]
 
 
@@ -102,22 +103,27 @@ def fit_sizes(errors: Errors, reach: float, categories: Sequence[int], degrees: 
             information = (basis.T * (share**2 / 2)) @ basis
         covariance = np.linalg.inv(information / (1 + 3 / df) + np.diag(1 / spreads[owner]))
         change = covariance @ (basis.T @ pull - weights / spreads[owner])
-        weights += change / max(1.0, np.abs(basis @ change).max() / 3)
+        weights += change / max(1.0, (largest := np.abs(basis @ change).max()) / 3)
         logs = basis @ weights
+        if step > 3 and largest < SETTLED:
+            break
         if step < STEPS - 2:
             # Each line's size by MacKay's rule, drawn towards that of the others.
             determined = np.bincount(owner, 1 - covariance.diagonal() / spreads[owner])[1:]
             sizes = np.bincount(owner, weights**2)[1:]
             common = sizes.sum() / max(determined.sum(), 1e-9)
             spreads[1:] = ((sizes + SHARED * common) / (determined + SHARED)).clip(1e-4, 25)
+        if step in (1, 3, 5, 8):
             df, shift = _tails(squares, errors.variance(_factors(logs), reach), df, degrees)
             weights[0], logs = weights[0] + shift, logs + shift
     # The level, the tails and the score come from the lines as they would be without each error, to first order.
     doubt = np.einsum("ij,ij->i", basis @ covariance, basis)
     left_out = logs - doubt * pull / np.maximum(1 - doubt * share**2 / (2 + 6 / df), 0.3)
-    for _ in range(3):
+    for _ in degrees:
         df, shift = _tails(squares, errors.variance(_factors(left_out), reach), df, degrees)
         weights[0], left_out = weights[0] + shift, left_out + shift
+        if abs(shift) < SETTLED / 4:
+            break
     score = log_density(squares, errors.variance(_factors(left_out), reach), df) - 2
     score -= len(columns) * math.log(errors.features.shape[1] / len(columns))  # for the choice of columns
     lines = [line._replace(heights=line.heights @ weights[owner == g + 1]) for g, (line, _) in enumerate(built)]

@@ -82,6 +82,8 @@ def _sizes(fitted: Fitted[Any], errors: list[Errors], data: Data, is_weighted: b
 
     def best(own: Errors, degrees: list[float]) -> Sizes:
         reaches = [float(own.latent.max()), 0.0][: 1 + is_weighted]
+        if np.median(own.latent / (own.noise + 1e-300)) < LEAST_NOISE:  # the choice hardly matters
+            reaches = reaches[-1:]
         found = (fit_sizes(own, reach, data.categorical_columns, degrees) for reach in reaches)
         return max(found, key=lambda sizes: sizes.log_density)
 
@@ -138,5 +140,7 @@ def with_noise_profile(
         harms_mean = not is_asked and np.any(found.squared_errors > POLICY.worse * first.squared_errors)
         if harms_mean or not found.fitted.report.converged or found.log_density < best.log_density + POLICY.margin:
             break
-        best = found
+        is_settled, best = found.log_density < best.log_density + POLICY.noise_margin, found
+        if is_settled:
+            break
     return replace(best.fitted, report=replace(best.fitted.report, noise=best.profile()))

@@ -1,7 +1,7 @@
 """Replicates, which are rows with the same inputs, merged exactly, and blank ones dropped.
 
 c rows with the same inputs and the same gaps tell the function only their mean, whose noise is Σ/c. Their
-scatter around that mean is a separate Gaussian term in Σ alone.
+scatter around that mean is a separate Gaussian term in Σ alone. A row whose noise is Σ/w counts as w of the c.
 """
 
 from __future__ import annotations
@@ -23,10 +23,19 @@ from fastgp.solvers.weighted import WeightedPlan, as_copies
 LEAST_NOISE = 1e-12  # of the prior variance: equal repeats have no finite density without some
 
 
+def _precisions(data: Data) -> Array | None:
+    """(n,): what divides each row's noise, or None if a row's values differ in that, or have other data beside them."""
+    if data.per_value.keys() - {"copies"} or data.repeats is not None:
+        return None
+    if (copies := data.copies) is None:
+        return np.ones(data.n)
+    return copies[:, 0] if data.m == 1 else None
+
+
 def merged_replicates(data: Data) -> tuple[Data, Indices]:
     """The merged data, and each row's position in it. Raises Unsuitable if that would save nothing."""
     filled = np.flatnonzero(data.observed.any(axis=0))
-    may_repeat = not data.per_value and data.repeats is None and not np.diff(np.sort(data.X[:, 0])).all()
+    may_repeat = (precisions := _precisions(data)) is not None and not np.diff(np.sort(data.X[:, 0])).all()
     position = np.zeros(data.n, dtype=np.intp)
     first = position[filled] = np.arange(len(filled))
     if may_repeat:
@@ -35,11 +44,11 @@ def merged_replicates(data: Data) -> tuple[Data, Indices]:
     if len(first) == data.n:
         raise Unsuitable("no row repeats")
     merged = data.rows(filled[first])
-    if len(first) == len(filled):
+    if precisions is None or len(first) == len(filled):
         return merged, position
-    repeats, offsets = np.bincount(position[filled]).astype(float), np.zeros_like(merged.Y)
-    np.add.at(offsets, position[filled], data.Y[filled] - merged.Y[position[filled]])
-    return replace(merged, Y=merged.Y + offsets / repeats[:, None], repeats=repeats), position
+    repeats, offsets = np.bincount(position[filled], precisions[filled]), np.zeros_like(merged.Y)
+    np.add.at(offsets, position[filled], precisions[filled, None] * (data.Y[filled] - merged.Y[position[filled]]))
+    return replace(merged, Y=merged.Y + offsets / repeats[:, None], per_value={}, repeats=repeats), position
 
 
 def plan_replicates(planner: Planner, model: Model, data: Data, budget: float) -> Plan:
@@ -70,6 +79,7 @@ class ReplicatesPlan(RegroupedPlan):
     def __init__(self, inner: Plan, data: Data, position: Indices) -> None:
         super().__init__(inner, data, position)
         self.name, self.repeats = f"{inner.name}, with replicates", np.asarray(inner.data.repeats)
+        self.weights = np.asarray(_precisions(data))
 
     @cached_property
     def deviations(self) -> Array:
@@ -79,18 +89,20 @@ class ReplicatesPlan(RegroupedPlan):
     @cached_property
     def patterns(self) -> list[Pattern]:
         seen = self.data.observed.T
-        repeated = np.flatnonzero((self.repeats[self.position] > 1) & seen.any(axis=1))
+        counts = np.bincount(self.position, seen.any(axis=1))
+        repeated = np.flatnonzero((counts[self.position] > 1) & seen.any(axis=1))
         first, kind = distinct_rows(seen[repeated])
         found = []
         for number, example in enumerate(repeated[first]):
             outputs, rows = np.flatnonzero(seen[example]), repeated[kind == number]
-            own = self.deviations[np.ix_(outputs, rows)]
+            own = self.deviations[np.ix_(outputs, rows)] * np.sqrt(self.weights[rows])
             found.append(Pattern(outputs, rows, len(rows) - len(np.unique(self.position[rows])), multiply(own, own.T)))
         return found
 
     @cached_property
     def log_jacobian(self) -> float:
-        return -0.5 * float(np.dot(np.log(self.repeats), self.inner.data.observed.sum(axis=0)))
+        before = np.dot(np.log(self.weights), self.data.observed.sum(axis=0))
+        return 0.5 * float(before - np.dot(np.log(self.repeats), self.inner.data.observed.sum(axis=0)))
 
     def wrap(self, inner: Evaluation) -> Replicates:
         return Replicates(self, inner)
@@ -142,15 +154,16 @@ class Replicates(Regrouped):
         return curvature
 
     def gather(self, vectors: Array) -> Array:
-        return super().gather(vectors) / self.plan.repeats[:, None]
+        return super().gather(vectors * self.plan.weights[:, None]) / self.plan.repeats[:, None]
 
     def scatter(self, vectors: Array) -> Array:
-        return super().scatter(vectors / self.plan.repeats[:, None])
+        return super().scatter(vectors / self.plan.repeats[:, None]) * self.plan.weights[:, None]
 
     def _add_within(self, solved: Array, deviations: Array) -> Array:
         for pattern, precision in self._each_pattern():
             cells = np.ix_(pattern.outputs, pattern.rows)
-            solved[cells] += np.tensordot(precision, deviations[cells], 1)
+            weights = self.plan.weights[pattern.rows].reshape(-1, *[1] * (solved.ndim - 2))
+            solved[cells] += weights * np.tensordot(precision, deviations[cells], 1)
         return solved
 
     @cached_property
@@ -162,8 +175,9 @@ class Replicates(Regrouped):
         return self._add_within(self.scatter(self.inner.solve(means)), vectors - means[:, self.plan.position])
 
     def precision_blocks(self) -> Array:
-        repeats = self.plan.repeats[self.plan.position, None, None]
-        found = super().precision_blocks() / repeats**2
+        weights = self.plan.weights[:, None, None]
+        shares = weights / self.plan.repeats[self.plan.position, None, None]
+        found, within = super().precision_blocks() * shares**2, weights * (1 - shares)
         for pattern, precision in self._each_pattern():
-            found[np.ix_(pattern.rows, pattern.outputs, pattern.outputs)] += (1 - 1 / repeats[pattern.rows]) * precision
+            found[np.ix_(pattern.rows, pattern.outputs, pattern.outputs)] += within[pattern.rows] * precision
         return found
