@@ -2,6 +2,7 @@ import copy
 import io
 import json
 import pickle
+import signal
 import struct
 import subprocess
 import sys
@@ -208,3 +209,23 @@ def test_an_array_of_the_wrong_shape_is_refused(path):
             with pytest.raises(ValueError):
                 wrong = rewritten(members={name: npy(np.concatenate([array, array, array]))}, source=path)
                 fastgp.load(wrong)
+
+
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGTERM"])
+def test_a_signal_while_saving_leaves_no_part(name, tmp_path):
+    script = f"""
+import os, signal, fastgp
+post = fastgp.load({str(VERSION_1)!r})
+signal.signal(signal.{name}, signal.SIG_DFL)
+post.save({str(tmp_path / "first")!r})
+assert signal.getsignal(signal.{name}) == signal.SIG_DFL
+os.fsync = lambda _: signal.raise_signal(signal.{name})
+post.save({str(tmp_path / "second")!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -getattr(signal, name)
+    assert [path.name for path in tmp_path.iterdir()] == ["first"]
+
+
+def test_a_seed_that_a_solver_could_not_use_is_refused():
+    with pytest.raises(ValueError, match="seed is None; expected a whole number"):
+        fastgp.solvers.ConjugateGradients(seed=None)

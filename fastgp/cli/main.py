@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from fastgp.cli.arguments import build_parser
 from fastgp.cli.console import note, reason
+from fastgp.io.files import STOPS
 
-STOPS = signal.SIGTERM, signal.SIGHUP
 EXTRAS = {
     "pyarrow": "pyarrow",
     "openpyxl": "openpyxl",

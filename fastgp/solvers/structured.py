@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Integral
 
 from fastgp.data.dataset import Data
 from fastgp.lowering.model import Model
@@ -55,6 +56,8 @@ class ConjugateGradients(Solver):
     def check(self) -> None:
         if not isinstance(self.probes, int) or self.probes < 1:
             raise ValueError(f"probes is {self.probes!r}; expected a whole number from 1 up")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise ValueError(f"seed is {self.seed!r}; expected a whole number from 0 up")
 
     def _iteratively(self, whole: KroneckerPlan) -> Plan:
         return whole if whole.data.is_complete else IterativePlan(whole, self.probes, self.seed)
