@@ -12,6 +12,7 @@ from fastgp.data import tables
 from fastgp.gp import GP
 from fastgp.kernels import Matern52
 from fastgp.likelihoods import Ordinal
+from fastgp.likelihoods.labels import unknown_order
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.noise.fit import FEW_ROWS
@@ -37,7 +38,8 @@ def _is_plain(value: Any, *ndims: int) -> bool:
 
 
 def _is_mixed(X: Any) -> bool:
-    """Whether it is an array with text or dates in it, which scikit-learn's checks would refuse."""
+    """Whether it is an array or a list of rows with text or dates in it, which scikit-learn's checks would refuse."""
+    X = np.array(X, dtype=object) if isinstance(X, list) else X
     if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
         return False
     if X.dtype != object:
@@ -67,6 +69,7 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        # As with OneHotEncoder, `string` stays false: it would promise to fit a column of any objects whatever.
         tags.input_tags.categorical = tags.input_tags.allow_nan = True
         return tags
 
@@ -96,7 +99,7 @@ class _Estimator(BaseEstimator):
         if sample_weight is not None and not (tables.is_table(sample_weight) or np.isscalar(sample_weight)):
             sample_weight = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
         if _is_mixed(X):
-            X = X.astype(object) if X.dtype.kind == "U" else X
+            X = np.array(X, dtype=object) if isinstance(X, list) or X.dtype.kind == "U" else X
         elif not (_is_plain(X, 2) or tables.is_table(X)):
             X = check_array(X, ensure_all_finite="allow-nan", estimator=self, input_name="X")
         if self.optimize:
@@ -255,10 +258,7 @@ def _ordinal(likelihood: Any, order: Any, classes: np.ndarray) -> Ordinal | None
     present = classes.tolist()
     order = given.classes or order or ([] if isinstance(present[0], str) else present)
     if not set(present) <= set(order):
-        raise ValueError(
-            f"y has the classes {tables.listed(present, 5)}, whose order is unknown; make it an ordered "
-            "categorical, or give likelihoods.Ordinal(classes=[...]) from the lowest to the highest"
-        )
+        raise unknown_order("y", present)
     return given.replace(classes=[present.index(label) for label in order if label in present])
 
 

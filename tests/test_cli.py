@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -755,3 +756,29 @@ def test_an_ordered_parquet_column_is_ordinal(run):
     pq.write_table(pa.table({"x": X, "rated": rated}), "r.parquet")
     run("fit r.parquet --outputs rated -o model")
     assert load("model").classes.tolist() == order
+
+
+def test_a_class_named_like_a_gap_is_scored(run):
+    pq.write_table(pa.table({"x": X, "site": pa.array(SITES).dictionary_encode()}), "t.parquet")
+    run("fit t.parquet --outputs site --effort quick --no-summary -o model")
+    assert json.loads(run("evaluate model t.csv --json"))["site"]["count"] == ROWS
+
+
+@pytest.mark.parametrize("label", ["", "Gesamt"])
+def test_a_row_of_sums_is_refused_whatever_marks_it(run, label):
+    write_columns("t.csv", site=[*SITES, label], x=[*X, ""], a=[*A, round(A.sum(), 3)])
+    assert re.search("row 38, column 'a': .* is the sum of the rows above", run("fit t.csv --outputs a -o model", 1))
+    write_columns("t.csv", x=range(20), a=2 ** np.arange(20))
+    run("fit t.csv --outputs a --effort quick --no-summary -o model")
+
+
+def test_a_gap_is_not_filled_without_its_trials(run):
+    write_columns("t.csv", x=[1, 2, 3, 4], k=[1, "", 4, 2], n=[5, "", 9, 3])
+    assert "row 3, column 'n'" in run("impute t.csv --outputs k --trials n -o out.csv", 1)
+
+
+def test_bad_responses_are_named_by_the_files_row(run):
+    write_columns("t.csv", x=[1, 2, 3, 4], k=[1, 0, 4, 2], c=["lo", "hi", "mid", "top"])
+    fit = "fit t.csv --inputs x -o model --outputs"
+    assert "row 4, column 'k': the value is 4; expected 0 or 1, or" in run(f"{fit} k --likelihood binomial", 1)
+    assert "row 5, column 'c': 'top' is not among --classes" in run(f"{fit} c --classes lo,mid,hi", 1)

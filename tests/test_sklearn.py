@@ -153,3 +153,10 @@ def test_ordered_classes_keep_scikit_learns_order(X, Y):
     assert_close(model.predict_proba(X), fastgp.fit(X, y).predict(X).probabilities[:, [2, 0, 1]])
     with pytest.raises(ValueError, match="order is unknown"):
         GPClassifier(likelihood="ordinal").fit(X, y.astype(str))
+
+
+def test_a_list_of_rows_may_hold_text():
+    rows, y = [[0.5, "clay"], [1.5, "loam"], [None, "clay"], [2.0, "sand"]], [1.0, 2.0, 1.5, 0.0]
+    model = GPRegressor(k.SE(1.0), noise=0.1, optimize=False)
+    table = np.array(rows, dtype=object)
+    assert_close(model.fit(rows, y).predict(rows), model.fit(table, y).predict(table))

@@ -255,6 +255,7 @@ MEASURED = [
     ),
     *("({}.00)", "{} °C", "{} m/s", "{} m2", "pH {}.1", "1 2{}", "{}'000", "<{}", "{} ± 2", "EUR {}.50", "{} sq ft"),
     *("05-Jan-20{}", "20{}-01-05", "5/1/20{} 12:00", "Jan 5, 20{}", "Fri, 5 Jan 20{}", "20{}-01", "20{}Q1", "1:{}"),
+    *("USD{}.50", "3h {}m", "5 mars 20{}", "20{}年1月5日"),
 ]
 
 
@@ -397,3 +398,12 @@ def test_a_picture_takes_dates_as_text(inputs, outputs):
 def test_a_number_far_down_a_column_of_text_is_noticed():
     with pytest.raises(TypeError, match="such as 7 at row 200"):
         prepare(pd.Series(["a", "b"] * 100 + [7], dtype=object), np.arange(201))
+
+
+@pytest.mark.parametrize("mark", ["NA", "nan"])
+def test_a_files_mark_for_a_gap_is_a_class_only_if_declared(mark):
+    x, labels, gp = np.arange(6.0), ["EU", "AS", mark] * 2, GP(k.SE(1.0))
+    with pytest.raises(ValueError, match=f"the text '{mark}' at row 2, .* make it None"):
+        gp.condition(x, labels)
+    post = gp.condition(x, pd.Categorical(labels))
+    assert mark in post.classes and post.update([7.0], [mark]).data.count == 7

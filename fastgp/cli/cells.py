@@ -202,9 +202,10 @@ def _coded(rows: Rows, name: str, missing: Sequence[str]) -> tuple[list[str], In
 def read_column(rows: Rows, name: str, kind: str) -> Field:
     """As `fastgp.fit` takes it. A "label" is a category in an output."""
     if kind in ("category", "label"):
-        levels, codes = _coded(rows, name, MISSING if kind == "label" else [""])
         stored, order = rows.column(name), None
-        if kind == "label" and pa.types.is_dictionary(stored.type) and stored.type.ordered:
+        is_declared = pa.types.is_dictionary(stored.type)
+        levels, codes = _coded(rows, name, MISSING if kind == "label" and not is_declared else [""])
+        if kind == "label" and is_declared and stored.type.ordered:
             order = tuple(spelling(str(level)) for level in stored.combine_chunks().dictionary.to_pylist())
         return Field(name, np.array([*levels, None], object)[codes], "category", codes < 0, order=order)
     if kind == "date":
@@ -234,11 +235,15 @@ def split(rows: Rows, name: str) -> dict[str, Indices]:
     return {group: positions for group, positions in zip(["", *levels], parts, strict=True) if len(positions)}
 
 
-def read_beside(rows: Rows, columns: dict[str, list[str]], Y: Array | None = None) -> dict[str, Array]:
-    """Each kind of per-value data, (n, m), from its column for each output. They may have gaps where Y does."""
+def read_beside(rows: Rows, columns: dict[str, list[str]], outputs: Sequence[Field | None] = ()) -> dict[str, Array]:
+    """Each kind of per-value data, (n, m), from its column for each output. They may have gaps where `outputs` do."""
     found = {kind: np.column_stack([numbers(rows, name) for name in names]) for kind, names in columns.items()}
+    Y = np.full((len(rows), len(outputs)), np.nan)
+    for j, field in enumerate(outputs):
+        if field is not None:
+            Y[:, j] = field.values if field.kind == "number" else np.where(field.missing, np.nan, 0.0)
     for kind, values in found.items():
-        for row, j in np.argwhere(PER_VALUE[kind].wrong(values, Y))[:1]:
+        for row, j in np.argwhere(PER_VALUE[kind].wrong(values, Y if outputs else None))[:1]:
             problem = f"the value is {values[row, j]:g}; expected {PER_VALUE[kind].expected}"
             raise rows.error(int(row), columns[kind][j], problem)
     return found

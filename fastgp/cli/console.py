@@ -26,7 +26,8 @@ def reason(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}"
     is_expected = isinstance(error, ValueError | TypeError | MemoryError | OSError) and str(error)
     message = " ".join((str(error) if is_expected else f"{type(error).__name__}: {error}").splitlines())
-    return KEYWORD.sub(r"--\1 \2", message).replace("max_memory", "--max-memory")
+    message = KEYWORD.sub(r"--\1 \2", message).replace("max_memory", "--max-memory")
+    return re.sub(r"(?<!\S)y_var\b", "--variances", message)  # but not a column's name, which is quoted
 
 
 def in_options(summary: str) -> str:

@@ -13,6 +13,7 @@ from fastgp.cli.models import Models
 from fastgp.cli.routing import Router
 from fastgp.cli.scores import Scores
 from fastgp.cli.sources import Rows, open_table
+from fastgp.data.tables.text import MISSING
 from fastgp.data.values import PER_VALUE
 from fastgp.linalg.arrays import Array
 from fastgp.posterior.base import Posterior
@@ -33,6 +34,8 @@ def run(given: Namespace) -> int:
             name: kind for name, kind in roles.outputs.items() if name in source.names or name.casefold() in spare
         }
         source.require(list(present or roles.outputs))
+        # Where the model has a class such as NA, only an empty cell is a gap.
+        present |= {name: "category" for name in present if set(roles.classes.get(name, ())).intersection(MISSING)}
         with Router(models, given.skip_incomplete, "evaluate") as router:
             for rows in source.slices(roles.width):
                 for positions, posterior, X in router.shares(rows):
@@ -47,13 +50,8 @@ def run(given: Namespace) -> int:
 def _score(
     scores: Scores, posterior: Posterior, X: Array, rows: Rows, outputs: dict[str, str], beside: dict[str, list[str]]
 ) -> None:
-    truth, known = cells.read_columns(rows, outputs), {}
-    if beside:
-        Y = np.full((len(rows), posterior.data.m), np.nan)
-        for j, name in enumerate(posterior.data.output_names):
-            if (field := truth.get(name)) is not None:
-                Y[:, j] = field.values if field.kind == "number" else np.where(field.missing, np.nan, 0.0)
-        found = cells.read_beside(rows, beside, Y)
-        known = {kind: np.nan_to_num(values, nan=PER_VALUE[kind].neutral) for kind, values in found.items()}
+    truth = cells.read_columns(rows, outputs)
+    found = cells.read_beside(rows, beside, [truth.get(name) for name in posterior.data.output_names])
+    known = {kind: np.nan_to_num(values, nan=PER_VALUE[kind].neutral) for kind, values in found.items()}
     prediction = posterior.predict(X, offset=known.get("offset"), trials=known.get("trials"))
     scores.add(posterior, prediction, {name: field.values for name, field in truth.items()}, known.get("censored"))

@@ -24,6 +24,9 @@ def run(given: Namespace) -> int:
     rows, source, outputs = training.rows, training.rows.source, training.roles.outputs
     if training.roles.classes:
         raise ValueError("impute fills in numbers, but the outputs are classes; use fit and predict")
+    # A gap cannot be filled without its offset and trials, though a fit needs neither.
+    needed = {kind: names for kind, names in training.roles.beside.items() if kind in ("offset", "trials")}
+    cells.read_beside(rows.take(cells.read_inputs(rows, training.roles.inputs, given.skip_incomplete)[0]), needed)
     used, posterior = training.fit()
     prediction = posterior.impute()
     table, deviations, counts = rows.table, [], {}

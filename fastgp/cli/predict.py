@@ -37,7 +37,7 @@ def run(given: Namespace) -> int:
 def _columns(rows: Rows, router: Router, beside: dict[str, list[str]], given: Namespace) -> list[tuple[str, pa.Array]]:
     roles = router.models.roles
     shares = (
-        (positions, posterior, X, cells.read_beside(rows.take(positions), beside) if beside else {})
+        (positions, posterior, X, cells.read_beside(rows.take(positions), beside))
         for positions, posterior, X in router.shares(rows)
     )
     if roles.classes:

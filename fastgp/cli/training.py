@@ -58,10 +58,10 @@ class Training:
                 raise ValueError(f"the output {name!r} has no value{where}")
             if field.kind == "number":
                 self._refuse_impossible(rows, name, field.values)
+                _refuse_sum(rows, name, field.values)
         for name in [name for name, field in X.items() if field.missing.all()][:1]:
             raise ValueError(f"the input {name!r} has no value; leave it out with --ignore or --inputs")
-        values = [y.values if y.kind == "number" else np.where(y.missing, np.nan, 0.0) for y in Y.values()]
-        per_value = cells.read_beside(rows, self.roles.beside, np.column_stack(values))
+        per_value = cells.read_beside(rows, self.roles.beside, list(Y.values()))
         # Their kinds are settled, so `fit` need not doubt them again.
         X, Y = ({name: field._replace(is_declared=True) for name, field in part.items()} for part in (X, Y))
         return used, Dataset(X, Y, per_value)
@@ -71,6 +71,8 @@ class Training:
         wrong, expected = likelihoods.as_likelihood(self.options.get("likelihood", "gaussian")).impossible(values)
         if self.options.get("likelihood") in ("categorical", "ordinal") and len(self.roles.classes[name]) > 2:
             wrong, expected = values % 1 != 0, "classes that are whole numbers or text"
+        if self.options.get("likelihood") == "binomial" and "trials" not in self.roles.beside:
+            wrong, expected = ~np.isin(values, (0, 1)), "0 or 1, or a column of --trials"
         if "warp" in self.options:
             warp = NAMED[self.options["warp"]]()
             wrong, expected = warp.impossible(values), f"{warp.expected}, under --warp"
@@ -155,6 +157,15 @@ def _refuse_summaries(rows: Rows, declared: dict[str, str]) -> None:
                 raise rows.error(row, name, f"{cell!r} marks a row of totals; {remedy}")
 
 
+def _refuse_sum(rows: Rows, name: str, values: Array) -> None:
+    """A row of totals may be marked in any language, or not at all. A series that doubles also ends in its sum."""
+    above, last = np.nan_to_num(values[:-1]), values[-1]
+    if rows.source.is_sheet and abs(last) > 3 * abs(above).max(initial=0) and abs(above.sum() / last - 1) < 1e-4:
+        raise rows.error(
+            -1, name, f"{last:g} is the sum of the rows above; delete the row, or if it is data, move it up"
+        )
+
+
 def _review_categories(rows: Rows, name: str, kind: str, may_identify: bool) -> None:
     field = cells.read_column(rows, name, kind)
     levels = dict.fromkeys(field.present())
@@ -168,8 +179,8 @@ def _review_categories(rows: Rows, name: str, kind: str, may_identify: bool) -> 
 
 def _classes(rows: Rows, outputs: dict[str, str], given: Namespace) -> dict[str, list[str]]:
     if len(set(outputs.values())) > 1:
-        text = next(name for name, kind in outputs.items() if kind == "label")
-        raise ValueError(f"the output {text!r} holds text but others hold numbers; fit them separately")
+        label = next(name for name, kind in outputs.items() if kind == "label")
+        raise ValueError(f"the output {label!r} holds text but others hold numbers; fit them separately")
     if given.classes and (given.likelihood not in (None, "ordinal") or "label" not in outputs.values()):
         raise ValueError("--classes is for ordinal outputs of text; for numbers, give only --likelihood ordinal")
     if "label" not in outputs.values() and given.likelihood not in ("bernoulli", "categorical", "ordinal"):
@@ -180,6 +191,8 @@ def _classes(rows: Rows, outputs: dict[str, str], given: Namespace) -> dict[str,
         found[name] = list(map(class_name, given.classes or order or sorted(set(field.present()))))
         if given.likelihood == "ordinal" and field.is_text and not (given.classes or field.order):
             raise ValueError(f"the output {name!r} has {listed(found[name], 5)}; give their order with --classes")
+        for label in sorted(field.distinct().difference(map(text.spelling, found[name])))[:1] if given.classes else ():
+            raise rows.error(int(np.argmax(field.values == label)), name, f"{label!r} is not among --classes")
     return found
 
 

@@ -66,6 +66,11 @@ def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
     classes = sorted(set(field.values[~field.missing].tolist()))
     if all(isinstance(label, str) for label in classes):
         classes = sorted(tables.text.merged(classes).values())
+        for mark in [label for label in classes if label.strip() in tables.text.MISSING and not field.is_declared][:1]:
+            raise ValueError(
+                f"{where} has the text {mark!r} at row {np.argmax(field.values == mark)}, which may mark a gap; "
+                "if so, make it None, or if it is a class, give the column a categorical type"
+            )
     if field.kind == "number" and (odd := [c for c in classes if abs(c) == np.inf or len(classes) > 2 and c % 1]):
         row = np.flatnonzero(~field.missing & np.isin(field.values, odd))[0]
         raise ValueError(
@@ -83,13 +88,17 @@ def _classes(likelihood: Labels, fields: Sequence[Field], j: int) -> list[Any]:
     if isinstance(likelihood, Ordinal) and field.order:
         classes = list(field.order)
     elif isinstance(likelihood, Ordinal) and field.is_text and len(classes) > 2:
-        raise ValueError(
-            f"{where} has the classes {tables.listed(classes, 5)}, whose order is unknown; make it an ordered "
-            "categorical, or give likelihoods.Ordinal(classes=[...]) from the lowest to the highest"
-        )
+        raise unknown_order(where, classes)
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"{where} has {len(classes):,} classes; expected at most {MOST_CLASSES}")
     return classes
+
+
+def unknown_order(where: str, classes: Sequence[Any]) -> ValueError:
+    return ValueError(
+        f"{where} has the classes {tables.listed(classes, 5)}, whose order is unknown; make it an ordered "
+        "categorical, or give likelihoods.Ordinal(classes=[...]) from the lowest to the highest"
+    )
 
 
 def encode(argument: str, likelihoods: Sequence[Likelihood], fields: Sequence[Field]) -> Array:

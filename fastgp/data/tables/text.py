@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Literal
 
 # How a file spells a missing number, date or class. An input's category is missing only if blank: NA may be Namibia.
+# Python has None for a gap, so there such text is refused, unless it is known to be a class.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 BOOLEANS = {"true": "True", "false": "False"}
 
@@ -24,9 +25,10 @@ _CURRENCY = "$¢-¥₠-⃀฿"
 _DIGITS = r"[.,]?\d(?:[\d.,'’_\s]*\d)?\.?(?:[eE][-+]?\d+)?"
 _SIGNS = rf"(?:[A-Z]{{0,3}}[{_CURRENCY}]|[-+−–<>=≤≥~≈±('\s])*"
 _UNIT = r"\s?(?:[^\d\s,.:/_-]\D{0,11}[23]?|-|±.*)?"
-_as_quantity = partial(re.fullmatch, rf"{_SIGNS}{_DIGITS}{_UNIT}")
+_SPAN = r"(?:\d+ ?(?:d|h|hrs?|m|min|s|ft|in|lbs?|oz|['\"]) ?){2,}"  # 3h 20m, or 5'11"
+_as_quantity = partial(re.fullmatch, rf"{_SIGNS}{_DIGITS}{_UNIT}|{_SPAN}")
 _as_number = partial(re.fullmatch, f"[-+−]?{_DIGITS}")
-_after_a_word = partial(re.fullmatch, rf"([^\W\d]+\.?)\s+([-+−]?{_DIGITS})")
+_after_a_word = partial(re.fullmatch, rf"([^\W\d]+\.?)(?:\s+|(?<=[A-Z]{{3}})(?=.*[.,]))([-+−]?{_DIGITS})")
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
     "|nov(?:ember)?|dec(?:ember)?)"
@@ -37,6 +39,7 @@ _as_date = partial(
         \d{{1,4}}[-/.]\d\d?[-/.](?:\d\d?|\d{{4}})(?:$|[T ,])
       | \d{{4}}[- ]{_MONTH} | \d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH}(?:$|[-./, ]*\d) | {_MONTH}[-./ ]+\d
       | \d{{4}}[-/]\d\d$ | \d\d?/\d{{4}}$ | \d{{4}}[- ]?[QWM]\d\d?$ | Q\d[- ]\d{{4}}$
+      | \d\d?\.?\ (?:de\ )?[^\W\d]{{3,10}}\.?\ (?:de\ )?(?:19|20)\d\d$ | \d{{4}}[年년]\ ?\d
       | (?:\d+\ days?,?\ )?\d\d?:\d\d)""",
     flags=re.IGNORECASE | re.VERBOSE,
 )
@@ -75,7 +78,7 @@ def looks_like(levels: Sequence[str], rows: int, is_typed: bool = True) -> Liter
 
 
 def _are_amounts(worded: list[re.Match[str]]) -> bool:
-    """Whether they are like "CHF 64" or "pH 7.2", and not like "Site 12", or "LOT 1" to "LOT 40"."""
+    """Whether they are like "CHF 64", "USD6.50" or "pH 7.2", and not like "Site 12", or "LOT 1" to "LOT 40"."""
     words, numbers = {found[1] for found in worded}, [found[2] for found in worded]
     if len(words) > FEW_UNITS:
         return False
