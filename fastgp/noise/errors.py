@@ -46,7 +46,7 @@ def innermost(fitted: Fitted[Any], data: Data) -> Posterior[Any]:
 
 
 def with_errors(fitted: Fitted[Any], data: Data, corrected: bool = True) -> tuple[Fitted[Any], list[Errors]]:
-    """The fit keeps the factorisation that this takes. A screen can spare the cost of `corrected` errors."""
+    """Of the heaviest member, which keeps the factorisation. A screen can spare the cost of `corrected` errors."""
     posterior = innermost(fitted, data)
     rows, part, plain, is_sample = held_out(posterior, corrected)
     mean, latent, known = wide(plain.mean), wide(plain.latent_std) ** 2, part.filled("y_var")

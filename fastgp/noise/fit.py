@@ -57,13 +57,10 @@ def _with_profiles(model: Any, data: Data, options: Options, learn: Learn, is_as
     for j, (y, seen) in enumerate(zip(data.less_offset().Y.T, data.observed, strict=True) if screens else ()):
         screen.finds(j, np.flatnonzero(seen), y[seen] - np.sort(y[seen])[seen.sum() // 2])
     for is_last in (not screens, True):
-        (weight, first), *others = learn(model, kept := _without(data, screen.wild), options).members
-        first, errors = with_errors(first, kept, False)
+        fitted, errors = with_errors(learn(model, kept := _without(data, screen.wild), options), kept, False)
         if is_last or not sum(screen.finds(j, own.rows, own.scores) for j, own in enumerate(errors)):
             break
-    members = [(weight, (first, errors)), *((weight, with_errors(one, kept, False)) for weight, one in others)]
-    found = ((weight, with_noise_profile(*member, kept, options, is_asked)) for weight, member in members)
-    return Fitted.averaging(found), screen.wild
+    return with_noise_profile(fitted, errors, kept, options, is_asked), screen.wild
 
 
 def _on_all_rows(profile: NoiseProfile | None, origins: Indices, n: int) -> NoiseProfile | None:

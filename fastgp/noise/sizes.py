@@ -37,16 +37,18 @@ class Sizes(NamedTuple):
     df: float
     log_density: float  # of errors that it has not seen
     factors: Array
+    left_out_logs: Array  # of each value's factor, were its own error not seen
+
+    def left_out(self, errors: Errors, shift: float = 0.0) -> Array:
+        """The log density of each error, with the level moved by `shift`."""
+        return log_density(errors.error**2, errors.variance(_factors(self.left_out_logs + shift), self.reach), self.df)
 
 
-def log_density(squares: Array, variance: Array | float, df: float) -> float:
+def log_density(squares: Array, variance: Array | float, df: float) -> Array:
     if df == math.inf:
-        return -0.5 * float((squares / variance + np.log(2 * math.pi * variance)).sum())
-    constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2)
-    scaled = (df - 2) * variance
-    return len(squares) * constant - 0.5 * float(
-        np.sum((df + 1) * np.log1p(squares / scaled) + np.log(math.pi * scaled))
-    )
+        return -0.5 * (squares / variance + np.log(2 * math.pi * variance))
+    scaled, constant = (df - 2) * variance, math.lgamma((df + 1) / 2) - math.lgamma(df / 2)
+    return constant - 0.5 * ((df + 1) * np.log1p(squares / scaled) + np.log(math.pi * scaled))
 
 
 def _line(column: int, values: Array, most: int, is_category: bool) -> tuple[Line, Array] | None:
@@ -73,7 +75,7 @@ def _tails(squares: Array, variance: Array, df: float, degrees: Sequence[float])
     for other in degrees[max(at - 1, 0) : at + 2]:
         factor = (1 - 2 / df) / (1 - 2 / other) * math.exp(1.4 * (1 / df - 1 / other))
         factor *= math.exp(min(1.0, (1 + 3 / other) * _excess(ratio / factor, other).sum() / len(ratio)))
-        best = max(best, (log_density(ratio, factor, other), other, math.log(factor)))
+        best = max(best, (log_density(ratio, factor, other).sum(), other, math.log(factor)))
     return best[1:]
 
 
@@ -124,7 +126,7 @@ def fit_sizes(errors: Errors, reach: float, categories: Sequence[int], degrees: 
         weights[0], left_out = weights[0] + shift, left_out + shift
         if abs(shift) < SETTLED / 4:
             break
-    score = log_density(squares, errors.variance(_factors(left_out), reach), df) - 2
+    score = log_density(squares, errors.variance(_factors(left_out), reach), df).sum() - 2
     score -= len(columns) * math.log(errors.features.shape[1] / len(columns))  # for the choice of columns
     lines = [line._replace(heights=line.heights @ weights[owner == g + 1]) for g, (line, _) in enumerate(built)]
-    return Sizes(lines, float(weights[0]), reach, df, score, _factors(basis @ weights))
+    return Sizes(lines, float(weights[0]), reach, df, score, _factors(basis @ weights), left_out)

@@ -24,6 +24,7 @@ MOST_PRECISION = 30.0  # to the power of the turn
 FAR = 3.0  # standard deviations, beyond which a value loses weight
 LEAST_NOISE = 0.15  # its share of the predictive variance, for weights to matter
 LEAST_WARPED_DF = 4
+SHIFTS = (0.0, -0.1, -0.2, -0.3, -0.45, -0.6)  # of the log variances of an average's members
 MOST_OPTIMISM = 1.15
 MOST_REFITTED = 2500  # values. With more, weighing them gains the mean too little for a second fit
 
@@ -73,7 +74,7 @@ def _is_worth_trying(fitted: Fitted[Any], errors: list[Errors], data: Data) -> b
 def _plain_log_density(errors: Errors) -> float:
     """With the variances at their best common scale."""
     variance = (errors.latent + errors.noise + errors.known) * np.mean(errors.scores**2) + 1e-300
-    return log_density(errors.error**2, variance, math.inf) - 1
+    return log_density(errors.error**2, variance, math.inf).sum() - 1
 
 
 def _sizes(fitted: Fitted[Any], errors: list[Errors], data: Data, is_weighted: bool) -> list[Sizes]:
@@ -105,15 +106,13 @@ def _precisions(account: Account, data: Data, turn: int) -> Array:
     return 1 / variances
 
 
-def _refitted(account: Account, data: Data, options: Options, turn: int) -> Account:
-    before, precisions = account.fitted, _precisions(account, data, turn)
+def _refitted(before: Fitted[Any], data: Data, options: Options, precisions: Array) -> Account:
     plain = innermost(before, data)
     found = plain.gp.learn(plain.data.with_precisions(precisions), replace(options.continued(), is_default=False))
     report = replace(found.report, choices=before.report.choices, optimism=before.report.optimism)
     report = replace(report, support=before.report.support, noise=NoiseProfile.flat(data.m, precisions))
     prior = found.prior.replace(warp=before.prior.warp).at(filler=before.prior.filler)
-    fitted, errors = with_errors(replace(found, prior=prior, report=report), data)
-    return Account(fitted, errors, _sizes(fitted, errors, data, True), precisions)
+    return _account(replace(found, prior=prior, report=report), data, precisions)
 
 
 def _may_refit(account: Account, data: Data, is_asked: bool) -> bool:
@@ -125,22 +124,61 @@ def _may_refit(account: Account, data: Data, is_asked: bool) -> bool:
     return is_asked or data.m == 1 and data.count <= MOST_REFITTED and shares[0] > LEAST_NOISE
 
 
-def with_noise_profile(
-    fitted: Fitted[Any], errors: list[Errors], data: Data, options: Options, is_asked: bool
-) -> Fitted[Any]:
-    """The fit itself, unless a profile was asked for or clearly predicts held-out values better."""
-    if not all(own.error.any() for own in errors) or not (is_asked or _is_worth_trying(fitted, errors, data)):
-        return fitted
+def _account(fitted: Fitted[Any], data: Data, precisions: Array | None = None) -> Account:
     fitted, errors = with_errors(fitted, data)
-    first = best = Account(fitted, errors, _sizes(fitted, errors, data, False))
-    if not is_asked and first.log_density < sum(map(_plain_log_density, errors)) + POLICY.noise_margin:
-        return fitted
+    return Account(fitted, errors, _sizes(fitted, errors, data, precisions is not None), precisions)
+
+
+def _leading(first: Account, data: Data, options: Options, is_asked: bool) -> Account:
+    best = first
     for turn in range(1, 1 + TURNS * _may_refit(first, data, is_asked)):
-        found = _refitted(best, data, options, turn)
+        found = _refitted(best.fitted, data, options, _precisions(best, data, turn))
         harms_mean = not is_asked and np.any(found.squared_errors > POLICY.worse * first.squared_errors)
         if harms_mean or not found.fitted.report.converged or found.log_density < best.log_density + POLICY.margin:
             break
         is_settled, best = found.log_density < best.log_density + POLICY.noise_margin, found
         if is_settled:
             break
-    return replace(best.fitted, report=replace(best.fitted.report, noise=best.profile()))
+    return best
+
+
+def _following(fitted: Fitted[Any], leader: Account, data: Data, options: Options) -> Account:
+    """Another member of an average takes the leader's weights, if it models the same values."""
+    if leader.precisions is not None and repr(fitted.prior.warp) == repr(leader.fitted.prior.warp):
+        found = _refitted(fitted, data, replace(options, tolerance=options.tolerance or POLICY.rough), leader.precisions)
+        if found.fitted.report.converged:
+            return found
+    return _account(fitted, data)
+
+
+def _narrowed(weights: list[float], accounts: list[Account]) -> list[Account]:
+    """An average errs less than its members, and has their disagreement too, so each needs less noise than alone."""
+    if len({repr(one.fitted.prior.warp) for one in accounts}) > 1:
+        return accounts
+
+    def score(shift: float) -> float:
+        each = [
+            np.concatenate([sizes.left_out(errors, shift) for sizes, errors in zip(one.sizes, one.errors, strict=True)])
+            for one in accounts
+        ]
+        return float(np.logaddexp.reduce(np.log(weights)[:, None] + each).sum())
+
+    shift = max(SHIFTS, key=score)
+    return [one._replace(sizes=[own._replace(level=own.level + shift) for own in one.sizes]) for one in accounts]
+
+
+def with_noise_profile(
+    fitted: Fitted[Any], errors: list[Errors], data: Data, options: Options, is_asked: bool
+) -> Fitted[Any]:
+    """The fit itself, unless a profile was asked for or clearly helps the heaviest member, whose errors these are."""
+    if not all(own.error.any() for own in errors) or not (is_asked or _is_worth_trying(fitted, errors, data)):
+        return fitted
+    weights, (heaviest, *others) = map(list, zip(*fitted.members, strict=True))
+    first = _account(heaviest, data)
+    if not is_asked and first.log_density < sum(map(_plain_log_density, first.errors)) + POLICY.noise_margin:
+        return fitted
+    accounts = [leader := _leading(first, data, options, is_asked)]
+    if others:
+        accounts = _narrowed(weights, [leader, *(_following(one, leader, data, options) for one in others)])
+    found = (replace(one.fitted, report=replace(one.fitted.report, noise=one.profile())) for one in accounts)
+    return Fitted.averaging(zip(weights, found, strict=True))
