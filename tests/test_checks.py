@@ -18,6 +18,12 @@ def only(post, words):
     assert finding in " ".join(str(post).split())
 
 
+def test_a_skewed_output_has_no_pattern_in_its_errors():
+    for rng in map(np.random.default_rng, range(4)):
+        X, y = even(rng, 300, noise=0.8)
+        assert fastgp.fit(X, np.exp(y)).checks() == []
+
+
 def test_scores_of_numbers(rng):
     X, y = even(rng, 100)
     prediction, y = fastgp.fit(X[:50], y[:50]).predict(X[50:]), y[50:]

@@ -57,6 +57,30 @@ def test_varying_noise_is_learned(options, rng):
     assert "varies with" in str(post) and post.checks() == []
 
 
+@pytest.mark.parametrize("kind", ["y_var", "weights", "offset", "missing inputs", "warp"])
+def test_varying_noise_beside_other_options(kind, rng):
+    x, y = uneven(rng, 200)
+    X, weights = np.column_stack([x, rng.uniform(size=200)]), rng.uniform(0.5, 1.5, 200)
+    X[::9, 1] = np.nan if kind == "missing inputs" else 0.5
+    options = {"y_var": np.full(200, 1e-4), "weights": weights, "offset": x, "warp": "log"}
+    post = fastgp.fit(X, y + 9, noise="varying", **({kind: options[kind]} if kind in options else {}))
+    new = np.array([[0.1, 0.5], [0.9, np.nan]])
+    quiet, loud = post.predict(new).std
+    assert 0.02 < quiet < 0.09 and 0.25 < loud < 0.8
+    post.save(file := io.BytesIO())
+    assert_close(fastgp.load(file).predict(new).std, [quiet, loud], 1e-6)
+    assert post.held_out_scores[0]["coverage_95"] > 0.9 and post.parameter_intervals()
+
+
+def test_varying_noise_in_other_interfaces(rng):
+    pytest.importorskip("sklearn")
+    x, y = uneven(rng, 100)
+    expected = fastgp.fit(x, y, noise="varying").predict(GRID).std
+    model = fastgp.sklearn.GPRegressor(noise="varying").fit(x[:, None], y)
+    assert_close(model.predict(GRID[:, None], return_std=True)[1], expected, 1e-6)
+    assert_close(fastgp.fit_many([(x, y)], noise="varying")[0].predict(GRID).std, expected, 1e-6)
+
+
 def test_replicates_show_the_noise(rng):
     sites = np.linspace(0, 1, 8)
     post = fastgp.fit(*uneven(rng, 0, np.repeat(sites, 30)), noise="varying")

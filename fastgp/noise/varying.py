@@ -145,7 +145,9 @@ def _leading(first: Account, data: Data, options: Options, is_asked: bool) -> Ac
 def _following(fitted: Fitted[Any], leader: Account, data: Data, options: Options) -> Account:
     """Another member of an average takes the leader's weights, if it models the same values."""
     if leader.precisions is not None and repr(fitted.prior.warp) == repr(leader.fitted.prior.warp):
-        found = _refitted(fitted, data, replace(options, tolerance=options.tolerance or POLICY.rough), leader.precisions)
+        found = _refitted(
+            fitted, data, replace(options, tolerance=options.tolerance or POLICY.rough), leader.precisions
+        )
         if found.fitted.report.converged:
             return found
     return _account(fitted, data)

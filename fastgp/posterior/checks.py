@@ -10,9 +10,14 @@ import numpy as np
 
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.data.tables import wide
+from fastgp.fitting.binding import coded_columns
 from fastgp.linalg.arrays import Array
+from fastgp.posterior.clipped import ClippedPrediction
 from fastgp.posterior.distributions.likelihood import LatentPrediction
+from fastgp.posterior.distributions.mixture import MixturePrediction
+from fastgp.posterior.distributions.warped import WarpedPrediction
 from fastgp.posterior.held_out import HeldOut
+from fastgp.posterior.prediction import Prediction
 from fastgp.posterior.residuals import FEWEST_VALUES, detached, trends
 from fastgp.selection.residuals import agreement
 
@@ -107,33 +112,43 @@ def _counters(data: Data) -> Iterator[str]:
 
 def _related_rows(posterior: Posterior[Any]) -> Iterator[str]:
     data = posterior.data
-    for position, column in enumerate(data.columns or ()):
-        is_subject = column.kind == "category" and FEWEST_SUBJECTS <= len(column.categories) <= data.n / 2
-        if not (is_subject or "datetime" in column.kind) or position not in posterior.selected_inputs():
-            continue
+    coded = {column for _, member in posterior.members for column in coded_columns(member.gp, data)}
+    times = {position for position, column in enumerate(data.columns or ()) if "datetime" in column.kind}
+    subjects = {column for column in coded if FEWEST_SUBJECTS <= len(np.unique(data.X[:, column])) <= data.n / 2}
+    for position in sorted((times | subjects).intersection(posterior.selected_inputs())) if times | subjects else ():
         name = data.input_names[position]
         yield (
             f"Held-out rows share their {name} with training rows, so the scores flatter predictions for a new "
             f"{name}: to judge those, hold out all the rows of some."
-            if is_subject
+            if position in subjects
             else f"Held-out rows have neighbours in {name} on both sides, so the scores flatter forecasts: "
             "to judge those, hold out the latest rows."
         )
 
 
+def _innermost(prediction: Prediction, values: Array) -> tuple[Prediction, Array]:
+    """The heaviest member's, on the scale that it models."""
+    if isinstance(prediction, MixturePrediction):
+        return _innermost(prediction.members[0], values)
+    if isinstance(prediction, ClippedPrediction):
+        return _innermost(prediction.inner, values)
+    if isinstance(prediction, WarpedPrediction):
+        return prediction.unwarped, prediction.warp.forward(values)
+    return prediction, values
+
+
 def _in_errors(posterior: Posterior[Any], held: HeldOut) -> Iterator[str]:
-    """Under a warp, errors are of the transformed values. An average is judged by its mean."""
     data, prediction, values = held.data, held.prediction, held.data.Y
     if isinstance(prediction, LatentPrediction) or data.m > MOST_OUTPUTS:
         return
-    if (unwarped := getattr(prediction, "unwarped", None)) is not None:
-        prediction, values = unwarped, posterior.gp.warp.forward(values)
+    prediction, values = _innermost(prediction, values)
     errors = values - wide(prediction.mean)
     scores, is_plain = (
         errors / np.maximum(wide(prediction.std), 1e-300),
         not posterior.report or not posterior.report.noise,
     )
-    wild, found = [], []
+    wild = []
+    found: list[str] = []
     for j, seen in enumerate(data.observed):
         # Errors that are a trifle beside the output's spread, as in a simulator's, are no reason for doubt.
         if seen.sum() < FEWEST_VALUES or not errors[seen, j].std() > 0.02 * values[seen, j].std():
@@ -159,7 +174,8 @@ def _likeness(ordered: Array) -> Array:
 def _patterns(data: Data, output: int, scores: Array, is_plain: bool) -> Iterator[str]:
     """Neighbours' left-out errors disagree, if anything, under the right model."""
     names, y, tests = data.input_names, data.output_names[output], 2 * math.log(data.m * (data.d + 1))
-    signs, limit = np.clip(scores - np.median(scores), -2 * scores.std(), 2 * scores.std()), math.sqrt(8 + tests)
+    signs, limit = np.clip(scores, *np.quantile(scores, [0.025, 0.975])), math.sqrt(8 + tests)
+    signs -= signs.mean()
     shuffled = np.random.default_rng(0).permutation(data.n)
     along = _likeness(signs[shuffled][np.argsort(data.X[shuffled].T, axis=1, kind="stable")])
     if along.max() > limit:
