@@ -175,3 +175,14 @@ def test_counts_in_a_table_of_factors_do_as_well_as_a_generalised_linear_model(a
         ours += deviance(fastgp.fit(X, counts, likelihood="poisson", offset=offset).mean(X, offset=offset))
         theirs += deviance(mean)
     assert ours < theirs + 0.05 * (theirs + 4 * 64)  # a new count's deviance is about 1 more than its mean's
+
+
+def test_labels_among_many_columns_gain_from_the_wider_search():
+    losses = {"quick": 0.0, "standard": 0.0}
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(1100, 20))
+        y = X @ rng.normal(size=20) > rng.normal(size=1100)
+        for effort in losses:
+            losses[effort] -= fastgp.fit(X[:100], y[:100], effort=effort).log_predictive_density(X[100:], y[100:]).sum()
+    assert losses["standard"] < 0.95 * losses["quick"]

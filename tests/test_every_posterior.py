@@ -48,6 +48,7 @@ KINDS = {
     "boxcox": (GP(k.SE(), warp="boxcox"), GAPS),
     "yeojohnson on ranks": (GP(k.SE() + k.Additive(k.Matern32()), warp="yeojohnson", input_warp="ranks"), GAPS),
     "logit on logarithms": (GP(k.SE(), warp="logit", input_warp="log"), {"a": 1 / (1 + np.exp(3 - Y["a"]))}),
+    "default on costs": (GP(), {"a": np.maximum(np.exp(Y["a"] - 3) - 0.8, 0) ** 2}),
     "matrix": (fastgp.MatrixGP(), Y),
     "student matrix": (fastgp.MatrixGP(df=5), Y),
     "orthogonal": (fastgp.OrthogonalMixing(), Y),

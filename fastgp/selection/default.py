@@ -66,8 +66,8 @@ def _extreme_units(data: Data) -> Array | None:
 
 
 def _in_units(fitted: Fitted[AnyPrior], unit: Array) -> Fitted[AnyPrior]:
-    warp = (fitted.prior.input_warp or Rescaled()).replace(unit=unit)
-    return replace(fitted, prior=fitted.prior.replace(input_warp=warp))
+    warp = fitted.prior.input_warp or Rescaled()
+    return replace(fitted, prior=fitted.prior.replace(input_warp=warp.replace(unit=unit * warp.unit)))
 
 
 def _fit_one(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:

@@ -39,17 +39,19 @@ def _group_column(arena: Arena, leader: Rival) -> int | None:
     has its values about equally often.
     """
     columns, X = np.array(numeric_columns(leader.search), dtype=np.intp), arena.rows.X
-    alpha, found = leader.search.leader.point.evaluation.residual_weights(), {}
+    alpha, found, counted = leader.search.leader.point.evaluation.residual_weights(), {}, 0
     for column in columns[(X[:, columns] % 1 == 0).all(axis=0)].tolist() if X.shape[1] > 1 else ():
         _, group, sizes = np.unique(X[:, column], return_inverse=True, return_counts=True)
         if not POLICY.fewest_groups <= len(sizes) <= min(0.9 * len(X), arena.data.n / 2):
             continue
+        counted += 1
         is_short = leader.lengths[column] < math.log(10 / len(sizes) / math.sqrt(len(columns)))
         is_even = leader.lengths[column] < 0 and sizes.max() < 1.5 * sizes.mean()
         pairs = np.zeros(1) if alpha is None else np.bincount(group, alpha[0]) ** 2 - np.bincount(group, alpha[0] ** 2)
         if is_short or is_even or agreement(pairs) > POLICY.significance - 1:
             found[column] = len(sizes)
-    return max(found, key=found.__getitem__, default=None)
+    # A table has a few columns of names. So many are measurements, such as pixels.
+    return max(found, key=found.__getitem__, default=None) if counted <= POLICY.most_columns / 2 else None
 
 
 def as_groups(arena: Arena, leader: Rival, stationary: Stationary) -> Rival:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgp.fitting.binding import UNRELATED
-from fastgp.input_warps import Bent, Ranks
-from fastgp.kernels import Additive, Categorical, Kernel, Matern12, Matern32, PoweredExponential, Sum, Trend
+from fastgp.fitting.coordinates import MANY_COLUMNS
+from fastgp.input_warps import Bent, Ranks, Rescaled
+from fastgp.kernels import SE, Additive, Categorical, Kernel, Matern12, Matern32, PoweredExponential, Sum, Trend
 from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
 from fastgp.parameters import Fixed
@@ -21,7 +22,7 @@ from fastgp.selection.residuals import agreement
 from fastgp.selection.rivals import LONGEST_START, Arena, Form, Rival, numeric_columns
 from fastgp.selection.smoothness import smoothness_of
 
-LINEAR = "a linear model"
+LINEAR, ISOTROPIC = "a linear model", "one length scale"  # the simple models, which need not win to count
 WALK = 4.0  # standard deviations: a length scale at which Matern12 is about a random walk over the whole column
 
 
@@ -64,6 +65,11 @@ def _proposals(arena: Arena, leader: Rival, logs: Bent | None) -> Iterator[Propo
         return
     if is_thorough or problem.data.count <= POLICY.values_per_column * len(numeric):
         yield Proposal("a trend and a common length scale", _sum(Matern32(), *planes), logged, is_pooled=True)
+    if problem.prior.is_latent and len(numeric) >= MANY_COLUMNS and arena.may_warp_inputs:
+        # By ranges, since a column that is seldom off its floor, such as a pixel at the edge, has a tiny spread.
+        unit = np.ones(problem.data.d)
+        unit[numeric] = np.ptp(arena.data.X, axis=0)[numeric]
+        yield Proposal(ISOTROPIC, SE(ard=False), leader.form._replace(input_warp=Rescaled(unit)))
     if leader.is_pooled and len(numeric) > POLICY.most_columns:
         return
     # The other kernels cost more for each column, so among many they get those that the leader uses most.
@@ -108,7 +114,7 @@ def weights(rivals: list[Rival]) -> Array:
     Those too light to be worth their time and memory get none.
     """
     if rivals[0].search.problem.prior.is_latent:
-        scores = np.array([rival.merit for rival in rivals]) / POLICY.tempering
+        scores = np.array([rival.wary_merit for rival in rivals]) / POLICY.tempering
     else:
         scores = -POLICY.sharpness * np.log([rival.errors @ rival.errors + 1e-300 for rival in rivals])
     found = np.exp(scores - scores.max())
@@ -117,13 +123,16 @@ def weights(rivals: list[Rival]) -> Array:
 
 
 def is_in_doubt(rivals: list[Rival], shares: Array) -> bool:
-    """Whether anything speaks against a plain first model: a better one, a line as good, or a better average."""
+    """Whether anything speaks against a plain leader: a better model, a simple one as good, or a better average."""
     leader, *others = rivals
     if leader.form != Form():
         return True
-    if any(one.merit > leader.merit + POLICY.significance * (-1 if one.name == LINEAR else 1) for one in others):
+    if any(
+        one.merit > leader.merit + POLICY.significance * (-1 if one.name in (LINEAR, ISOTROPIC) else 1)
+        for one in others
+    ):
         return True
     if leader.search.problem.prior.is_latent:
-        return False
+        return any(one.wary_merit > leader.wary_merit + POLICY.significance for one in others)
     averaged = shares @ [rival.errors for rival in rivals]
     return bool(agreement(leader.errors**2 - averaged**2) > POLICY.significance - 1)

@@ -38,7 +38,8 @@ class Policy:
     harm: float = 1.0  # standard errors of squared error, by which a warp may worsen the mean
     crossings: float = 1.5  # values expected beyond 0 or 1, for none to show a limit
     noiseless: float = -11.0  # the coordinate of a noise below which the stationary model stands alone
-    most_columns: int = 24  # of numbers, in an additive or Manhattan kernel
+    most_columns: int = 40  # of numbers, in an additive or Manhattan kernel
+    wariness: float = 1.5  # times its complexity, which a member pays in its weight
     sharpness: float = 6.0  # a member's weight is its squared error to minus this power
     tempering: float = 2.0  # nats for each e-fold of weight, under a likelihood
     least_weight: float = 0.15  # of the heaviest member's

@@ -14,11 +14,12 @@ from fastgp.fitting.binding import bind
 from fastgp.fitting.objective import ALL
 from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.prior import Prior
-from fastgp.input_warps import Bent
+from fastgp.input_warps import Rescaled
 from fastgp.kernels import Kernel
 from fastgp.linalg.arrays import Array, Indices
 from fastgp.means import Mean
 from fastgp.selection.columns import pooled
+from fastgp.selection.policy import POLICY
 from fastgp.selection.route import new_search
 from fastgp.selection.schedule import stage_on
 from fastgp.selection.search import Search
@@ -35,7 +36,7 @@ class Form(NamedTuple):
     """How a kernel sees the data."""
 
     groups: tuple[int, ...] = ()  # columns of whole numbers that are read as categories
-    input_warp: Bent | None = None
+    input_warp: Rescaled | None = None
     warp: Warp | None = None
 
     def applied(self, data: Data) -> Data:
@@ -71,6 +72,10 @@ class Rival:
     def merit(self) -> float:
         return self.search.leader.merit + self.jacobian
 
+    @property
+    def wary_merit(self) -> float:
+        return self.merit - (POLICY.wariness - 1) * self.search.leader.complexity
+
     @cached_property
     def left_out(self) -> Moments:
         evaluation: Any = self.search.leader.point.evaluation
@@ -78,15 +83,12 @@ class Rival:
 
     @cached_property
     def errors(self) -> Array:
-        """Of the leave-one-out means in Y's units, grown for the parameters' having seen every value.
-
-        The growth is more than the expected one, since the best of several is flattered most.
-        """
+        """Of the leave-one-out means in Y's units, grown for the parameters' having seen every value."""
         seen = self.rows.observed[0]
         mean, variance = self.left_out.mean[seen], self.left_out.variance[seen]
         if self.form.warp is not None:
             mean = self.form.warp.inverse(mean + np.sqrt(variance) * NODES) @ NODE_WEIGHTS
-        growth = self.search.leader.optimism(self.rows.count) ** 3
+        growth = self.search.leader.optimism(self.rows.count) ** (2 * POLICY.wariness)
         return growth * (mean.ravel() - self.rows.Y[seen, 0]) * np.sqrt(self.rows.filled("weights")[seen, 0])
 
     @cached_property
