@@ -104,7 +104,8 @@ def _latent_mean(prediction):
 
 def sample(post, kind):
     draws, prediction = post.sample(NEW, 3000), post.predict(NEW)
-    assert_close(draws.std(axis=0) / prediction.latent_std, np.ones(prediction.mean.shape), 0.1)
+    is_clipped = post.report.support != (None, None)  # which narrows the draws
+    assert_close(draws.std(axis=0) / prediction.latent_std, np.ones(prediction.mean.shape), 0.3 if is_clipped else 0.1)
     assert np.abs((draws.mean(axis=0) - post.latent_mean(NEW)) / prediction.latent_std).max() < 0.2
 
 

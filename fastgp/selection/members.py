@@ -135,4 +135,4 @@ def is_in_doubt(rivals: list[Rival], shares: Array) -> bool:
     if leader.search.problem.prior.is_latent:
         return any(one.wary_merit > leader.wary_merit + POLICY.significance for one in others)
     averaged = shares @ [rival.errors for rival in rivals]
-    return bool(agreement(leader.errors**2 - averaged**2) > POLICY.significance - 1)
+    return bool(agreement(leader.errors**2 - POLICY.worse * averaged**2) > POLICY.significance - 1)
