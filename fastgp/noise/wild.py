@@ -23,18 +23,18 @@ Learn = Callable[[Data], Fitted[Any]]
 JURY = 1000  # the most rows of the fit that judges
 FEW_VALUES = 200  # among which wild ones may hide their gap, by pulling their neighbours' errors up
 NEIGHBOURS = 6
-FAR = 7.5  # medians of the absolute errors, which is five standard deviations
+SUSPECT, FAR = 6.0, 7.5  # medians of the absolute errors: four and five standard deviations
 
 
 def suspects(scores: Array) -> Indices:
     sizes = np.abs(scores)
-    if len(sizes) < FEWEST_VALUES or not sizes.max() > FAR * (typical := np.sort(sizes)[len(sizes) // 2]) > 0:
+    if len(sizes) < FEWEST_VALUES or not sizes.max() > SUSPECT * (typical := np.sort(sizes)[len(sizes) // 2]) > 0:
         return np.empty(0, np.intp)
     if len(sizes) > FEW_VALUES:
         found = detached(scores, 1.7, 3.0)
         return found if len(found) <= JURY // 10 else found[:0]  # so many are part of the data
     largest = np.argsort(-sizes, kind="stable")[: len(sizes) // 10 + 2]
-    return largest[sizes[largest] > FAR * typical / 1.5]
+    return largest[sizes[largest] > 0.6 * SUSPECT * typical]
 
 
 class _Trial:
