@@ -70,8 +70,9 @@ def _proposals(arena: Arena, leader: Rival, logs: Bent | None) -> Iterator[Propo
         unit = np.ones(problem.data.d)
         unit[numeric] = np.ptp(arena.data.X, axis=0)[numeric]
         yield Proposal(ISOTROPIC, SE(ard=False), leader.form._replace(input_warp=Rescaled(unit)))
-    if leader.is_pooled and len(numeric) > POLICY.most_columns:
-        return
+    is_wide = problem.data.count * POLICY.growth < POLICY.values_per_column * len(numeric)
+    if len(numeric) > POLICY.most_columns and (is_wide or leader.is_pooled):
+        return  # columns that so few values chose would flatter any kernel
     # The other kernels cost more for each column, so among many they get those that the leader uses most.
     kept = sorted(np.array(numeric)[np.argsort(leader.lengths[numeric], kind="stable")[: POLICY.most_columns]].tolist())
     columns = None if len(kept + coded) == problem.data.d else sorted(kept + coded)
