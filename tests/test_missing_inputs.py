@@ -283,8 +283,9 @@ def test_hardly_any_inputs(X):
 def test_per_value_data_beside_missing_inputs(rng):
     X, y = correlated(rng, 60)
     X, offset, weights = removed(rng, X), rng.normal(size=60), 1 + np.arange(60) % 2
-    plain = fastgp.fit(X.repeat(weights, axis=0), y.repeat(weights)).predict(X, offset=offset)
-    assert_same(fastgp.fit(X, y + offset, offset=offset, weights=weights).predict(X, offset=offset), plain, 1e-3)
+    plain = fastgp.fit(X.repeat(weights, axis=0), y.repeat(weights), effort="quick").predict(X, offset=offset)
+    weighted = fastgp.fit(X, y + offset, offset=offset, weights=weights, effort="quick")
+    assert_same(weighted.predict(X, offset=offset), plain, 1e-3)
     limited = fastgp.fit(X, np.minimum(y, 1), censored=(y > 1).astype(int)).predict(X)
     assert np.corrcoef(limited.latent_mean, y)[0, 1] > 0.85
 

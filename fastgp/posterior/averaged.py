@@ -120,4 +120,5 @@ class Averaged(Conditioned):
         return self._average(lambda part: part.relevance())
 
     def relevance_by_chance(self) -> float:
-        return float(self._average(lambda part: part.relevance_by_chance()))
+        """It follows the error, and an average's is about its best member's."""
+        return min(part.relevance_by_chance() for part in self.parts)
