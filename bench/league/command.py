@@ -16,7 +16,7 @@ from bench.league.catalog import select
 from bench.league.default import default
 from bench.league.entry import Entry
 from bench.league.measure import measure
-from bench.league.peers import FORECASTERS, PEERS, WORKAROUNDS
+from bench.league.peers import EMULATORS, FORECASTERS, PEERS, WORKAROUNDS
 from bench.league.records import Result
 
 
@@ -62,7 +62,7 @@ def _run(name: str, entries: dict[str, Entry], options: argparse.Namespace) -> I
     for key, entry in entries.items():
         if name in PEERS and (name in FORECASTERS) != (entry.task == "series"):
             continue
-        if name in WORKAROUNDS and not key.startswith("missing/"):
+        if name in WORKAROUNDS and not key.startswith("missing/") or name in EMULATORS and not key.startswith("codes/"):
             continue
         try:
             # One thread, so that times compare between machines and runs.

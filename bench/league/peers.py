@@ -95,6 +95,28 @@ def _forecaster(name: str, split: Split, task: Task) -> Guess:
     return Guess(found["mean"], norm.logpdf(split.Y_new, found["mean"], std), intervals)
 
 
+def _kriging(split: Split, task: Task) -> Guess:
+    from smt.surrogate_models import KRG
+
+    model = KRG(print_global=False)
+    model.set_training_values(split.X, split.Y)
+    model.train()
+    return Guess(model.predict_values(split.X_new)[:, 0])
+
+
+def _botorch(split: Split, task: Task) -> Guess:
+    """The codes' inputs already lie in the unit cube, as it expects."""
+    import torch
+    from botorch.fit import fit_gpytorch_mll
+    from botorch.models import SingleTaskGP
+    from gpytorch.mlls import ExactMarginalLogLikelihood
+
+    torch.manual_seed(0)
+    model = SingleTaskGP(torch.tensor(split.X), torch.tensor(split.Y)[:, None])
+    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+    return Guess(model.posterior(torch.tensor(split.X_new)).mean.detach().numpy()[:, 0])
+
+
 def _without_gaps(drop: bool, split: Split, task: Task) -> Guess:
     """fastgp on inputs filled with their means, or one more category. With `drop`, it learns from whole rows only.
 
@@ -117,4 +139,5 @@ WORKAROUNDS: dict[str, Contender] = {
     "mean fill": partial(_without_gaps, False),
     "dropped rows": partial(_without_gaps, True),
 }
-PEERS = TABULAR | FORECASTERS | WORKAROUNDS
+EMULATORS: dict[str, Contender] = {"SMT": _kriging, "BoTorch": _botorch}
+PEERS = TABULAR | FORECASTERS | WORKAROUNDS | EMULATORS
