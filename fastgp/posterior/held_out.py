@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fastgp.linalg.arrays import Indices
     from fastgp.posterior.base import Posterior
 
-MOST_ROWS, SAMPLE = 20_000, 2000
+MOST_ROWS, SAMPLE = 5000, 2000
 
 
 class HeldOut(NamedTuple):

@@ -88,7 +88,9 @@ class Rival:
         mean, variance = self.left_out.mean[seen], self.left_out.variance[seen]
         if self.form.warp is not None:
             mean = self.form.warp.inverse(mean + np.sqrt(variance) * NODES) @ NODE_WEIGHTS
-        growth = self.search.leader.optimism(self.rows.count) ** (2 * POLICY.wariness)
+        leader = self.search.leader  # its choice of columns is already counted at the luckiest, so needs no wariness
+        wary = leader._replace(complexity=leader.point.freedom()).optimism(self.rows.count) ** (2 * POLICY.wariness - 1)
+        growth = wary * leader.optimism(self.rows.count)
         return growth * (mean.ravel() - self.rows.Y[seen, 0]) * np.sqrt(self.rows.filled("weights")[seen, 0])
 
     @cached_property
