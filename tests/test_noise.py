@@ -242,3 +242,10 @@ def test_a_damaged_profile_is_refused(rng):
     post.gp.posterior(post.data, replace(post.report, noise=profile)).save(file := io.BytesIO())
     with pytest.raises(ValueError, match="noise profile"):
         fastgp.load(file)
+
+
+def test_rare_events_among_equal_values_are_not_wild():
+    for rng in map(np.random.default_rng, range(20)):
+        y = rng.permutation([0.0] * 16 + [1.0, 1.0, 1.0, 2.0, 2.0])
+        X = np.column_stack([rng.integers(0, 3, 21), rng.normal(size=21) - y, np.arange(21) % 7])
+        assert fastgp.fit(X, y).data.count == 21

@@ -12,7 +12,7 @@ from fastgp.linalg.arrays import Array
 HARMONICS = 6  # that stand for the shape of a known cycle
 PADDING = 16  # frequencies tried between those that the range can tell apart
 MULTIPLES = (4, 3, 2)  # the strongest wave may be one of these harmonics of its cycle
-LINE = 3.5  # times the median amplitude nearby, which noise passes once in 5,000
+LINE = 4.0  # times the median amplitude nearby, which noise seldom passes
 FAINT = 0.05  # of the strongest wave: a weaker line may be an echo of the sampling
 
 
@@ -31,7 +31,7 @@ def _is_line(amplitude: Array, at: int) -> bool:
     def around(cycles: float) -> Array:
         return amplitude[max(at - int(cycles * PADDING), 0) : at + int(cycles * PADDING) + 1]
 
-    return at >= 2 * PADDING and around(0.25).max() == around(1.5).max() > LINE * np.median(around(6))
+    return at >= 2 * PADDING and around(0.25).max() == around(1.5).max() > LINE * np.median(around(15))
 
 
 def next_period(x: Array, y: Array, taken: Sequence[float] = ()) -> float:

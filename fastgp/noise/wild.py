@@ -65,6 +65,10 @@ def confirmed(data: Data, accused: Indices, learn: Learn) -> Indices:
     far, rest = detached(np.concatenate([trial.scores, trial.usual])), y[trial.others]
     # A missing input may explain any value within the others' range.
     is_excused = np.isnan(data.X[accused]).any(axis=1) & (np.abs(y[accused] - rest.mean()) < np.ptp(rest))
+    if (
+        np.mean(rest == np.median(rest)) > 1 / 2
+    ):  # where most values tie, errors have no scale, and rare events are data
+        is_excused |= np.abs(y[accused] - np.median(rest)) < FAR * np.ptp(rest)
     far = far[far < len(accused)]
     far = far[~is_excused[far]]
     rows = accused[[i for i in far if abs(trial.errors[i]) > rest.std() / 2 and not trial.has_company(i)]]
