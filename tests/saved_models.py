@@ -159,6 +159,11 @@ def posteriors():
         ),
         "table_unnamed": fit(y, np.datetime64("2024-01-01") + np.arange(N)),
         "long_form": fit(long_Y, long_X),
+        "uncertain": fit(y, kernel=k.Matern32()),
+        "uncertain_outputs": fit(gaps, kernel=k.ICM(k.SE())),
+        "noise_varying": fit(y + X[:, 0] ** 2 * np.cos(7.0 * np.arange(N)) / 3, noise="varying"),
+        "wild_value": fit(np.where(np.arange(N) == 9, -999.0, y)),
+        "missing_inputs": fit(y, np.where(np.arange(2 * N).reshape(N, 2) % 11 == 10, np.nan, X), effort="quick"),
     }
 
 
