@@ -146,7 +146,7 @@ TABLES = [
         {"fastgp": with_fastgp, "scikit-learn": with_sklearn_loop, "scikit-learn on joblib": with_sklearn_on_joblib},
         [
             Case("50 fits", {"count": 50}, quick=True),
-            Case("1000 fits", {"count": 1000}, [faster(10, than="scikit-learn")], limit=120),
+            Case("1000 fits", {"count": 1000}, [faster(15, than="scikit-learn on joblib")], limit=120),
         ],
         "Each has 40 to 160 rows and 3 inputs. Times include starting and stopping any worker processes.",
     ),

@@ -249,3 +249,12 @@ def test_rare_events_among_equal_values_are_not_wild():
         y = rng.permutation([0.0] * 16 + [1.0, 1.0, 1.0, 2.0, 2.0])
         X = np.column_stack([rng.integers(0, 3, 21), rng.normal(size=21) - y, np.arange(21) % 7])
         assert fastgp.fit(X, y).data.count == 21
+
+
+@pytest.mark.parametrize("rows", [600, 1000])
+def test_a_noise_profile_does_not_carry_a_warped_mean_away(rows, read_data):
+    """Most of pol's values tie at its floor, and many at its ceiling."""
+    table = read_data("league/tables/pol.csv.gz")[:2500]
+    X, y = np.column_stack([table[name] for name in table.dtype.names if name not in ("y", "fold")]), table["y"]
+    rich, plain = (fastgp.fit(X[:rows], y[:rows], effort=effort) for effort in ("standard", "quick"))
+    assert np.std(rich.mean(X[1000:]) - y[1000:]) < 1.1 * np.std(plain.mean(X[1000:]) - y[1000:])

@@ -15,7 +15,6 @@ from fastgp.fitting.options import Fitted, Options
 from fastgp.linalg.arrays import Array
 from fastgp.noise.errors import Errors, innermost, with_errors
 from fastgp.noise.sizes import DEGREES, Sizes, fit_sizes, log_density
-from fastgp.posterior.distributions.warped import warped_moments
 from fastgp.posterior.residuals import FEWEST_VALUES, peakedness, trends
 from fastgp.selection.policy import POLICY
 from fastgp.solvers.choice import allows_any_kernel
@@ -27,7 +26,6 @@ LEAST_NOISE = 0.15  # its share of the predictive variance, for weights to matte
 LEAST_WARPED_DF = 4
 SHIFTS = (0.0, -0.1, -0.2, -0.3, -0.45, -0.6)  # of the log variances of an average's members
 MOST_OPTIMISM = 1.15
-MOST_HARM = 1.2  # the ratio of squared errors that a better density is worth
 MOST_REFITTED = 2500  # values. With more, weighing them gains the mean too little for a second fit
 
 
@@ -144,21 +142,6 @@ def _leading(first: Account, data: Data, options: Options, is_asked: bool) -> Ac
     return best
 
 
-def _harms_warped_mean(first: Account, found: Account, data: Data) -> bool:
-    """Under a warp the variance moves the mean, and where a profile makes it large, far beyond the data."""
-    if (warp := first.fitted.prior.warp) is None or data.m > 1:
-        return False
-
-    def squared_error(errors: Errors, variance: Array) -> float:
-        y = data.Y[errors.rows]
-        mean = warped_moments(warp, warp.forward(y) - errors.error[:, None], np.sqrt(variance)[:, None])[0]
-        return float(np.mean((y - mean) ** 2))
-
-    (plain,), (errors,), (sizes,) = first.errors, found.errors, found.sizes
-    without = squared_error(plain, plain.latent + plain.noise + plain.known)
-    return squared_error(errors, errors.variance(sizes.factors, sizes.reach)) > MOST_HARM * without
-
-
 def _following(fitted: Fitted[Any], leader: Account, data: Data, options: Options) -> Account:
     """Another member of an average takes the leader's weights, if it models the same values."""
     if leader.precisions is not None and repr(fitted.prior.warp) == repr(leader.fitted.prior.warp):
@@ -197,8 +180,6 @@ def with_noise_profile(
     if not is_asked and first.log_density < sum(map(_plain_log_density, first.errors)) + POLICY.noise_margin:
         return fitted
     accounts = [leader := _leading(first, data, options, is_asked)]
-    if not is_asked and _harms_warped_mean(first, leader, data):
-        return fitted
     if others:
         accounts = _narrowed(weights, [leader, *(_following(one, leader, data, options) for one in others)])
     found = (replace(one.fitted, report=replace(one.fitted.report, noise=one.profile())) for one in accounts)

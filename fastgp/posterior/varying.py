@@ -84,7 +84,9 @@ class VaryingNoise(Conditioned):
 
     def _resized(self, plain: Prediction, variance: Array, latent: Array) -> Prediction:
         ratio = np.sqrt(variance) / np.maximum(wide(plain.std), 1e-300)
-        plug_in = None if plain._plug_in_std is None else (ratio * wide(plain._plug_in_std)) ** 2
+        # Under a warp this std moves the mean, and one that a few values have made large would carry it far away.
+        at_optimum = wide(plain.std if plain._plug_in_std is None else plain._plug_in_std)
+        plug_in: Array | None = (np.minimum(ratio, 1) * at_optimum) ** 2
         if self.is_plug_in and plug_in is not None:
             variance, plug_in = plug_in, None
         moments = Moments(wide(plain.mean), variance, latent, partial(_rescaled_covariance, plain, ratio), plug_in)
