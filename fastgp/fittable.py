@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,7 +12,7 @@ from fastgp.data.dataset import Data, prepare
 from fastgp.data.missing import Filler
 from fastgp.fitting.binding import bind
 from fastgp.fitting.options import Fitted, Options
-from fastgp.fitting.report import Report
+from fastgp.fitting.report import SEARCHABLE, Report
 from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.scales import Scales
@@ -59,11 +60,17 @@ class Fittable(Component):
 
     warp: Any = None
     _names_seen: dict[str, tuple[str, ...]] = {}  # of the tables that a posterior's parameters are for
+    _earlier: Report | None = None  # of the fit that this model came from, if it found more than the parameters say
     filler: Filler | None = None  # what a posterior of data with missing inputs did about them
 
     if TYPE_CHECKING:
         solver: Any
         max_memory: float
+
+    def _assign(self, changes: Mapping[str, Any]) -> None:
+        if not changes.keys().isdisjoint(SEARCHABLE):
+            self.__dict__.pop("_earlier", None)
+        super()._assign(changes)
 
     def check_data(self, data: Data) -> None:
         """Refuse data that these parameters cannot be for, as far as that shows without solving anything."""
@@ -147,6 +154,8 @@ class Fittable(Component):
     ) -> Posterior[Self]:
         """The posterior on checked data. Without a factorisation, it makes one on first use."""
         model = self.at(_names_seen=_column_names(data)) if data.columns or data.named_outputs else self
+        if report and (report.bears_on_refits or self._earlier):
+            model = model.at(_earlier=report)
         unwarped = self.unwarped(data, report, factorisation, appended)
         found = unwarped if self.warp is None else Warped(unwarped, self.warp, data)
         return Posterior(model, within(found, report.support) if report else found)
@@ -203,11 +212,21 @@ class Fittable(Component):
 
     def learned(self, data: Data, options: Options, filler: Filler | None = None) -> Fitted[Any]:
         """`learn`, under any warp and filler."""
-        data = data if filler is None else filler.applied(data)
+        if filler is not None:
+            is_bare = self.warp is None and data.per_value.keys() <= {"weights", "copies"}
+            options, data = replace(options, unfilled=data.Y if is_bare else None), filler.applied(data)
         fitted = self.learn(data, options) if self.warp is None else learn_warped(self, data, options)
         if filler is fitted.prior.filler:
             return fitted
         return Fitted.averaging((w, replace(one, prior=one.prior.at(filler=filler))) for w, one in fitted.members)
+
+    def _as_asked(self: Self) -> Self:
+        """Without what the default chose: on few rows that may be a plane, which more rows could not bend."""
+        if not (self._earlier and self._earlier.searched):
+            return self
+        varying = {"noise": "varying"} if self._earlier.noise else {}  # if the default did not learn it unasked
+        asked = type(self)(**self.arguments() | varying | dict.fromkeys(self._earlier.searched))
+        return asked.at(_names_seen=self._names_seen)
 
     def fit(
         self: Self,
@@ -245,21 +264,26 @@ class Fittable(Component):
         max_memory in place of the model's own.
         """
         beside = {"y_var": y_var, "offset": offset, "trials": trials, "weights": weights, "censored": censored}
-        model, data = self._bound_to(X, Y, beside, max_memory)
-        data = data.owned()
+        is_usual = effort != "quick" and priors and objective == "evidence"
+        model, data = (self._as_asked() if is_usual else self)._bound_to(X, Y, beside, max_memory)
+        data, earlier = data.owned(), None if is_usual and self._earlier and self._earlier.searched else self._earlier
         if objective == "loo" and "weights" in data.per_value:
             raise ValueError(
                 "objective='loo' takes no weights, since a value's copies would predict it; use 'evidence'"
             )
         with Progress(progress) as counter:
             options = Options(counter, seed, restarts, starts, objective, priors, tolerance, effort)
-            fitted, data = fit_with_noise(model, data, options, _learned)
+            fitted, data = fit_with_noise(model, data, options, _learned, earlier)
             if (excess := _excess_weight(data, fitted.report)) > 1:
                 data = replace(data, per_value={**data.per_value, "weights": data.filled("weights") / excess})
-                fitted, data = fit_with_noise(model, data, options, _learned)
+                fitted, data = fit_with_noise(model, data, options, _learned, earlier)
                 fitted = fitted.noting(f"weights divided by {excess:.4g}, since they left no noise")
         if not fitted.report.converged:
             warnings.warn(f"the fit {fitted.report}", ConvergenceWarning, stacklevel=2)
-        return Posterior.averaging(
-            [(weight, one.prior.posterior(data, one.report, one.factorisation)) for weight, one in fitted.members]
-        )
+
+        def posterior(one: Fitted[Any]) -> Posterior[Self]:
+            unset = tuple(name for name in one.report.searched if model.arguments()[name] is None)
+            report = replace(one.report, searched=unset) if one.report.searched else one.report
+            return one.prior.posterior(data, report, one.factorisation)
+
+        return Posterior.averaging([(weight, posterior(one)) for weight, one in fitted.members])

@@ -186,3 +186,56 @@ def test_labels_among_many_columns_gain_from_the_wider_search():
         for effort in losses:
             losses[effort] -= fastgp.fit(X[:100], y[:100], effort=effort).log_predictive_density(X[100:], y[100:]).sum()
     assert losses["standard"] < 0.95 * losses["quick"]
+
+
+@pytest.mark.parametrize("columns", [90, 99, 150])
+def test_new_rows_bear_out_the_scores_of_a_linear_model_of_many_columns(columns):
+    rng = np.random.default_rng(1)
+    X = 1.0 * (rng.random((400, columns)) < 0.3)
+    y = 0.17 * X @ rng.normal(size=columns) + 0.3 * rng.normal(size=400)
+    post = fastgp.fit(X[:100], y[:100])
+    assert rmse(post.loo(corrected=True).mean, y[:100]) == pytest.approx(rmse(post.mean(X[100:]), y[100:]), rel=0.3)
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+@pytest.mark.parametrize(
+    "model",
+    [
+        fastgp.GP(k.SE()),
+        fastgp.GP(k.Periodic(columns=[0]) + k.Matern52() + k.Linear()),
+        fastgp.GP(mean=fastgp.means.Linear()),
+        fastgp.GP(k.SE(), noise="varying"),
+    ],
+    ids=repr,
+)
+def test_a_named_model_does_not_depend_on_extreme_units(model, unit):
+    rng = np.random.default_rng(2)
+    X, new = rng.random((60, 2)), rng.random((5, 2))
+    y = np.sin(5 * X[:, 0]) + X[:, 1] + 0.3 * X[:, 1] * rng.normal(size=60)
+    post, moved = model.fit(X, y), model.fit(unit * X, y)
+    assert_close(moved.predict(unit * new).interval(), post.predict(new).interval(), 1e-3)
+    assert_close(unit * moved.gradient(unit * new).latent_std, post.gradient(new).latent_std, 1e-2)
+
+
+def test_a_limit_holds_with_missing_inputs_and_after_a_refit():
+    rng = np.random.default_rng(0)
+    X = rng.random((120, 3))
+    y = np.maximum(np.sin(5 * X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=120), 0)
+    X[rng.random(X.shape) < 0.08] = np.nan
+    post = fastgp.fit(X[:100], y[:100])
+    assert post.predict(X).interval()[0].min() == post.gp.fit(X, y).predict(X).interval()[0].min() == 0
+    assert post.gp.fit(X, y - 1).predict(X).interval()[0].min() < -1
+
+
+@pytest.mark.parametrize("options", [{}, {"mean": fastgp.Fixed(0.3)}, {"noise": "varying"}], ids=str)
+def test_a_refit_is_not_bound_to_what_the_default_chose_on_few_rows(options):
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0, 0.3, 30), rng.uniform(0, 10, 70))
+    y = np.sin(2 * x) + 0.1 * rng.normal(size=100)
+    y[50] = -999
+    fastgp.fit(x[:30], y[:30], **options).save(file := io.BytesIO())
+    first = fastgp.load(file).gp
+    assert isinstance(first.kernel, k.Trend)
+    assert_close(first.fit(x, y).mean(x), fastgp.fit(x, y, **options).mean(x))
+    for kept in first.fit(x, y, effort="quick"), first.replace(kernel=first.kernel).fit(x, y):
+        assert isinstance(kept.gp.kernel, k.Trend)

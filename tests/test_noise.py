@@ -258,3 +258,27 @@ def test_a_noise_profile_does_not_carry_a_warped_mean_away(rows, read_data):
     X, y = np.column_stack([table[name] for name in table.dtype.names if name not in ("y", "fold")]), table["y"]
     rich, plain = (fastgp.fit(X[:rows], y[:rows], effort=effort) for effort in ("standard", "quick"))
     assert np.std(rich.mean(X[1000:]) - y[1000:]) < 1.1 * np.std(plain.mean(X[1000:]) - y[1000:])
+
+
+def test_a_refit_looks_again_for_the_wild_values_and_varying_noise_of_the_first_fit():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=160)
+    y = np.sin(6 * x) + 0.03 * 20**x * rng.normal(size=160)
+    y[17] = -999
+    fastgp.fit({"x": x[:140]}, y[:140]).save(file := io.BytesIO())
+    post = fastgp.load(file)
+    for count in (150, 160):
+        post = post.gp.fit({"x": x[:count]}, y[:count])
+        quiet, loud = post.predict({"x": [0.1, 0.9]}).std
+        assert post.report.wild.tolist() == [[17, 0, -999]] and 4 * quiet < loud < 1
+    named = post.gp.replace(kernel=k.SE()).fit({"x": x}, y)
+    assert named.report.wild is named.report.noise is None
+
+
+def test_the_slopes_of_varying_noise_follow_a_logged_input():
+    rng = np.random.default_rng(0)
+    u, new = rng.uniform(size=120), np.array([1.5, 4.0, 300.0])
+    y = np.sin(6 * u) + 0.03 * 20**u * rng.normal(size=120)
+    post = fastgp.fit(10 ** (6 * u), y, kernel=k.SE(), noise="varying", input_warp="log")
+    above, below = (post.predict(new + h).latent_std for h in (1e-4, -1e-4))
+    assert post.gradient(new).latent_std[:, 0] == pytest.approx((above - below) / 2e-4, rel=1e-3)

@@ -199,7 +199,7 @@ def test_parameter_intervals_follow_the_units(unit):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_fit_whose_slopes_overflow_still_predicts():
-    fastgp.fit(1e-150 * X, Y[:, 0], kernel=k.SE()).save(file := io.BytesIO())
+    fastgp.fit(1e-150 * X, Y[:, 0], kernel=k.SE(1e-150)).save(file := io.BytesIO())
     assert np.isfinite(fastgp.load(file).predict(1e-150 * NEW).std).all()
 
 
@@ -218,3 +218,13 @@ def test_parameter_intervals_keep_bounds_and_refuse_what_has_none():
 def test_student_quantiles(df):
     for probability in (1e-15, 1e-6, 0.025, 0.4999, 0.5, 0.9):
         assert stats.t.cdf(student_quantile(df, probability), df) == pytest.approx(probability, rel=1e-8, abs=0)
+
+
+@pytest.mark.parametrize("kernel", [k.Matern52(), k.SE() + k.Linear(), k.ICM(k.SE())], ids=repr)
+def test_the_slopes_of_the_std_in_many_columns_agree_with_differences(kernel):
+    rng = np.random.default_rng(0)
+    inputs, new, step = rng.random((60, 15)), rng.random((4, 15)), 1e-5 * np.eye(15)
+    values = np.sin(3 * inputs[:, :2] + inputs[:, 2:4]) + 0.1 * rng.normal(size=(60, 2))
+    post = fastgp.fit(inputs, values if kernel.spans_outputs else values[:, 0], kernel=kernel)
+    expected = [(post.predict(new + h).latent_std - post.predict(new - h).latent_std) / 2e-5 for h in step]
+    assert post.gradient(new).latent_std == pytest.approx(np.stack(expected, axis=-1), abs=1e-6)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fastgp.fitting.report import Report
+from fastgp.linalg.arrays import Array
 from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Factorisation
 
@@ -29,6 +30,7 @@ class Options:
     effort: str = "standard"
     is_default: bool = False  # whether the kernel is the search's to choose
     may_warp: bool = True  # whether Y is still as the user gave it, with nothing beside it in its units
+    unfilled: Array | None = None  # Y as the user gave it, if only a filler has put anything beside it
     is_continued: bool = False  # a later turn of one fit, whose search is over
 
     def __post_init__(self) -> None:

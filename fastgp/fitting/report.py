@@ -11,6 +11,8 @@ import numpy as np
 from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.linalg.arrays import Array
 
+SEARCHABLE = ("kernel", "noise", "mean", "warp", "input_warp")
+
 
 @dataclass(frozen=True)
 class Report:
@@ -27,6 +29,8 @@ class Report:
     wild: Array | None = field(default=None, compare=False, repr=False)
     repeated: Array | None = field(default=None, compare=False, repr=False)  # later copies of a whole table
     support: tuple[float | None, float | None] = (None, None)  # the limits that Y was found to keep within
+    # The model's fields that the default filled, if it chose more than one stationary kernel. A refit fills them anew.
+    searched: tuple[str, ...] = ()
 
     @staticmethod
     def of_parts(
@@ -42,6 +46,11 @@ class Report:
     @property
     def set_aside(self) -> Array:
         return np.vstack([np.empty((0, 3)), *(cells for cells in (self.wild, self.repeated) if cells is not None)])
+
+    @property
+    def bears_on_refits(self) -> bool:
+        """Whether the fit found more than its parameters say."""
+        return bool(self.searched or self.noise) or self.wild is not None or self.support != (None, None)
 
     def __str__(self) -> str:
         ending = "converged" if self.converged else "did not converge"

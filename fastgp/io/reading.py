@@ -18,7 +18,7 @@ from fastgp.data.missing import Filler
 from fastgp.data.tables import KINDS, Column
 from fastgp.data.values import PER_VALUE, as_outputs, as_per_value
 from fastgp.fitting.noise_profile import NoiseProfile
-from fastgp.fitting.report import Report
+from fastgp.fitting.report import SEARCHABLE, Report
 from fastgp.io.registry import MODELS, classes, saved_name
 from fastgp.io.writing import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION
 from fastgp.linalg.arrays import Array, as_points, read_only
@@ -42,10 +42,10 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
 def _report(entry: dict[str, Any]) -> Report:
     lists: dict[str, Any] = {name: _texts(name, entry[name]) for name in ("at_bounds", "choices")}
     low, high = (None if limit is None else float(limit) for limit in entry.get("support", (None, None)))
-    lists["support"] = low, high
+    lists["support"], lists["searched"] = (low, high), _texts("searched", entry.get("searched", []))
     report = Report(**entry | lists)
     kinds = tuple(map(type, (report.converged, report.reason, report.evaluations, report.pooled)))
-    if kinds != (bool, str, int, bool) or not 0 <= report.freedom < math.inf:
+    if kinds != (bool, str, int, bool) or not 0 <= report.freedom < math.inf or set(report.searched) - set(SEARCHABLE):
         raise ValueError("its report does not say how a fit ended")
     return report
 

@@ -12,6 +12,7 @@ from fastgp.data.dataset import Data
 from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.prior import Prior
+from fastgp.fitting.report import Report
 from fastgp.linalg.arrays import Array, Indices, Mask
 from fastgp.noise.duplicates import one_copy
 from fastgp.noise.errors import with_errors
@@ -51,9 +52,11 @@ class _Screen:
         return len(found) > 0
 
 
-def _with_profiles(model: Any, data: Data, options: Options, learn: Learn, is_asked: bool) -> tuple[Fitted[Any], Mask]:
+def _with_profiles(
+    model: Any, data: Data, options: Options, learn: Learn, is_asked: bool, screens: bool
+) -> tuple[Fitted[Any], Mask]:
     """Wild values are sought among the values themselves, before they can mislead the search, and in its errors."""
-    screen, screens = _Screen(model, data, options, learn), model.kernel is None and "weights" not in data.per_value
+    screen, screens = _Screen(model, data, options, learn), screens and "weights" not in data.per_value
     for j, (y, seen) in enumerate(zip(data.less_offset().Y.T, data.observed, strict=True) if screens else ()):
         screen.finds(j, np.flatnonzero(seen), y[seen] - np.sort(y[seen])[seen.sum() // 2])
     for is_last in (not screens, True):
@@ -71,15 +74,20 @@ def _on_all_rows(profile: NoiseProfile | None, origins: Indices, n: int) -> Nois
     return replace(profile, precisions=precisions)
 
 
-def fit_with_noise(model: Any, data: Data, options: Options, learn: Learn) -> tuple[Fitted[Any], Data]:
+def fit_with_noise(
+    model: Any, data: Data, options: Options, learn: Learn, earlier: Report | None
+) -> tuple[Fitted[Any], Data]:
     """The fit, and the data that it is of: those given, with gaps for what it set aside.
 
-    Unasked, it does any of this only where the user has left the kernel and the noise to the default.
+    Unasked, it does any of this only where the user has left the kernel and the noise to the default, or where
+    the `earlier` fit, from which the model came, did so.
     """
     if is_asked := isinstance(model, Prior) and isinstance(model.noise, str) and model.noise == "varying":
         model = model.replace(noise=None)
     is_free = isinstance(model, Prior) and model.kernel is None and model.noise is None and not model.own_rules
-    is_free = is_free and options.priors and options.objective == "evidence" and data.y_var is None
+    is_usual = options.priors and options.objective == "evidence" and data.y_var is None
+    is_free, earlier = is_free and is_usual, earlier if is_usual else None
+    had_wild = earlier is not None and earlier.wild is not None
     kept = one_copy(data) if is_free else data
     aside: dict[str, Any] = {}
     rows, origins = kept, np.arange(data.n)
@@ -88,15 +96,19 @@ def fit_with_noise(model: Any, data: Data, options: Options, learn: Learn) -> tu
         rows = kept.rows(origins := np.flatnonzero(kept.observed.any(axis=0)))
     if (repeated := rows.written_out(FEW_ROWS)) is not None:
         rows, origins = rows.repeating(repeated), origins[repeated]
-    is_wanted = is_free and options.effort != "quick" and not model.is_latent and data.m <= MOST_OUTPUTS
+    is_wanted = is_free or had_wild or earlier is not None and earlier.noise is not None
+    is_wanted = is_wanted and options.effort != "quick" and not model.is_latent and data.m <= MOST_OUTPUTS
     if is_asked or is_wanted and rows.observed.sum(axis=1).min() >= FEWEST_VALUES:
-        fitted, is_wild = _with_profiles(model, rows, options, learn, is_asked)
+        fitted, is_wild = _with_profiles(model, rows, options, learn, is_asked, model.kernel is None or had_wild)
         if is_wild.any():
             cells = np.zeros(data.Y.shape, bool)
             np.logical_or.at(cells, origins, is_wild)
             aside["wild"], kept = _cells(data, cells), _without(kept, cells)
     else:
         fitted = learn(model, rows, options)
+
+    if earlier is not None:
+        fitted = replace(fitted, report=replace(fitted.report, support=earlier.support))
 
     def of_all_rows(one: Fitted[Any]) -> Fitted[Any]:
         report = replace(one.report, noise=_on_all_rows(one.report.noise, origins, data.n), **aside)

@@ -109,7 +109,9 @@ def _precisions(account: Account, data: Data, turn: int) -> Array:
 def _refitted(before: Fitted[Any], data: Data, options: Options, precisions: Array) -> Account:
     plain = innermost(before, data)
     found = plain.gp.learn(plain.data.with_precisions(precisions), replace(options.continued(), is_default=False))
-    report = replace(found.report, choices=before.report.choices, optimism=before.report.optimism)
+    report = replace(
+        found.report, choices=before.report.choices, optimism=before.report.optimism, searched=before.report.searched
+    )
     report = replace(report, support=before.report.support, noise=NoiseProfile.flat(data.m, precisions))
     prior = found.prior.replace(warp=before.prior.warp).at(filler=before.prior.filler)
     return _account(replace(found, prior=prior, report=report), data, precisions)

@@ -64,6 +64,11 @@ class Conditioned(ABC):
         return sum(part.log_likelihood for part in self.factorisations)
 
     @property
+    def lengths(self) -> Array:
+        """(d,): the shortest distance along each column of its own inputs over which it changes."""
+        return self.factorisations[0].predictor.lengths
+
+    @property
     def classes(self) -> list[np.ndarray | None]:
         """Of each output that is a label."""
         return [None] * self.data.m

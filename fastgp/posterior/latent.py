@@ -20,7 +20,6 @@ from fastgp.posterior.covariance import joint_covariance, square_covariance
 from fastgp.posterior.gradients import Gradient, mean_gradient
 from fastgp.posterior.sampling import latent_draws, noise_draws
 from fastgp.posterior.uncertainty import Uncertainty
-from fastgp.solvers.differences import differences
 from fastgp.solvers.protocol import Factorisation
 from fastgp.solvers.updated import extend
 
@@ -133,7 +132,7 @@ class Latent(Conditioned):
         """Zero where the std is: it has a corner there."""
         slopes, std = factorisation.predictor.variance_slopes(X), np.sqrt(self.latent_moments(X)[1])[:, :, None]
         if doubt := self.uncertainty:
-            slopes += differences(lambda Z: np.sum(doubt.features(Z) ** 2, axis=2), X, factorisation.predictor.lengths)
+            slopes += doubt.added_slopes(X)
             slopes *= doubt.stretch[:, None] ** 2
         return slopes / np.where(std > 0, 2 * std, np.inf)
 

@@ -126,7 +126,7 @@ class OverMissingInputs(Wrapper):
 
     def _slopes(self, function: Callable[[Array], Array], X: Array, found: Array) -> Array:
         """An input also moves what the missing ones might be. In a missing one, the slope is zero."""
-        rows, lengths = np.isnan(X).any(axis=1), self.factorisations[0].predictor.lengths
+        rows, lengths = np.isnan(X).any(axis=1), self.inner.lengths
         slopes = differences(lambda Z: wide(function(Z)), X[rows], lengths)
         found[rows] = np.where(np.isnan(X[rows, None]), 0.0, slopes).reshape(found[rows].shape)
         return found

@@ -27,8 +27,10 @@ from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
+from fastgp.means import ones
 from fastgp.runtime.progress import Progress
 from fastgp.selection.columns import pooled
+from fastgp.solvers.differences import STEP, differences
 from fastgp.solvers.protocol import Evaluation, Factorisation
 from fastgp.solvers.tangents import covariance_tangents, observed_tangents
 from fastgp.solvers.weighted import as_copies
@@ -40,6 +42,7 @@ INTERPOLATION_DF = 5.0
 NO_NOISE = 1e-6  # of an output's variance
 WIDTHS = (10.0, 3.0)  # stand in for the prior of a coordinate that has none, and of a logarithm
 MOST_ROWS, MOST_SLOPES = 2000, 500  # the latter for each point; beyond them J would cost more than the prediction
+FEW_COLUMNS = 12  # up to which differences in every column cost less than a step in θ for every point
 
 
 def _coordinates(prior: Prior, found: Factorisation, report: Report) -> tuple[Coordinates, Array]:
@@ -162,6 +165,29 @@ class Uncertainty:
         # The data pin the function down by the share of its variance that they explain.
         variance = self.found.predictor.moments(X)[1] if variance is None else variance
         return found * (variance / np.maximum(model.prior_variance(theta, X), 1e-300))[:, :, None]
+
+    def added_slopes(self, X: Array) -> Array:
+        """(n*, m, d): the derivatives in X of the variance that Φ adds.
+
+        Φ·∂Φ is how the mean's own slopes change along the one direction in θ that Φ weighs, for all columns at once.
+        """
+        found, model, lengths = self.found, self.found.model, self.found.predictor.lengths
+        if self._moves is None or self._moves[1] is None or model.basis is not ones or X.shape[1] <= FEW_COLUMNS:
+            return differences(lambda Z: np.sum(self.features(Z) ** 2, axis=2), X, lengths)
+        (directions, lowered), features, alpha = self._moves, self.features(X), _alpha(found)
+        slopes = np.zeros((len(X), model.m, X.shape[1]))
+        for row, output in np.argwhere(features.any(axis=2)):
+            size = np.hypot.reduce(features[row, output])
+            step = STEP * features[row, output] / size
+            move, fall = directions @ step, lowered @ step
+            above, below = (
+                model.slopes(
+                    found.theta + side * move, found.data.X, (alpha - side * fall)[..., None], X[[row]], output
+                )
+                for side in (1, -1)
+            )
+            slopes[row, output] = size * (above - below)[0] / STEP
+        return slopes * np.isfinite(lengths)
 
     def _blocks(self, X: Array) -> Any:
         return blocks(len(X), self.found.model.m * (0 if self._moves is None else len(self.found.theta)), least=192)

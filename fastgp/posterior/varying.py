@@ -51,6 +51,10 @@ class VaryingNoise(Conditioned):
     def log_likelihood(self) -> float:
         return self.inner.log_likelihood
 
+    @property
+    def lengths(self) -> Array:
+        return self.inner.lengths
+
     def mean(self, X: Array) -> Array:
         return self.inner.mean(X)
 
@@ -139,7 +143,7 @@ class VaryingNoise(Conditioned):
         mean, X = self.inner.gradient(X).mean, X.copy()
 
         def slopes(name: str) -> Array:
-            lengths = self.factorisations[0].predictor.lengths
+            lengths = self.lengths
             return differences(lambda Z: wide(getattr(self.predict(Query(Z)), name)), X, lengths).reshape(mean.shape)
 
         return Gradient(mean, partial(slopes, "latent_std"), _std=partial(slopes, "std"))

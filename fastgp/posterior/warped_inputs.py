@@ -23,6 +23,10 @@ class OnWarpedInputs(Wrapper):
         super().__init__(inner, data)
         self.model, self.warp = model, warp
 
+    @property
+    def lengths(self) -> Array:
+        return self.inner.lengths / self.warp.forward(self.data.X)[1].max(axis=0)
+
     def _seen(self, X: Array) -> Array:
         return self.warp.forward(X)[0]
 

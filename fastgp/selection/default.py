@@ -16,10 +16,10 @@ from fastgp.fitting.problem import label_outputs
 from fastgp.fitting.report import Report
 from fastgp.inference.choice import for_objective
 from fastgp.input_warps import Rescaled
-from fastgp.kernels import ICM, Independent, Kernel, Matern32, Matern52, Product, Sum, Trend
+from fastgp.kernels import ICM, Custom, Independent, Kernel, Matern32, Matern52, Product, Sum, Trend
 from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
-from fastgp.means import Mean
+from fastgp.means import Basis, Mean
 from fastgp.parameters import Parameter
 from fastgp.selection.grouping import Grouping, correlated_noise, second_term
 from fastgp.selection.large import on_all_terms, vecchia_stage
@@ -34,15 +34,12 @@ from fastgp.solvers.grid import find_axes
 from fastgp.solvers.protocol import Unsuitable
 
 MOST_EXPONENT = 200
+IN_INPUT_UNITS = ("lengthscale", "period", "origin", "shift", "slope")
 
 
 def fit_prior(prior: AnyPrior, data: Data, options: Options) -> Fitted[AnyPrior]:
     """Fit the prior, choosing its kernel if it has none."""
-    if (
-        prior.kernel is prior.input_warp is None
-        and not isinstance(prior.mean, Mean)
-        and (unit := _extreme_units(data)) is not None
-    ):
+    if (unit := _extreme_units(data)) is not None and _is_free_of_units(prior):
         fitted = fit_prior(prior, Rescaled(unit).applied(data), options)
         return Fitted.averaging((weight, _in_units(one, unit)) for weight, one in fitted.members)
     if prior.is_latent:
@@ -63,6 +60,15 @@ def _extreme_units(data: Data) -> Array | None:
     exponents = np.frexp(np.maximum(data.X.max(axis=0), -data.X.min(axis=0)))[1]
     is_extreme = np.abs(exponents) > MOST_EXPONENT
     return np.ldexp(1.0, (exponents - 1) * is_extreme) if is_extreme.any() else None
+
+
+def _is_free_of_units(prior: Prior) -> bool:
+    """Whether nothing that the user gave is in the inputs' units, or reads them."""
+    for _, part in prior.walk():
+        is_given = (name in part.own_rules or np.any(getattr(part, name, None)) for name in IN_INPUT_UNITS)
+        if isinstance(part, Rescaled | Basis | Custom) or isinstance(part, Kernel | Mean) and any(is_given):
+            return False
+    return np.ndim(getattr(prior.solver, "points", 0)) == 0
 
 
 def _in_units(fitted: Fitted[AnyPrior], unit: Array) -> Fitted[AnyPrior]:

@@ -12,7 +12,18 @@ import numpy as np
 from fastgp.fitting.binding import UNRELATED
 from fastgp.fitting.coordinates import MANY_COLUMNS
 from fastgp.input_warps import Bent, Ranks, Rescaled
-from fastgp.kernels import SE, Additive, Categorical, Kernel, Matern12, Matern32, PoweredExponential, Sum, Trend
+from fastgp.kernels import (
+    SE,
+    Additive,
+    Categorical,
+    Constant,
+    Kernel,
+    Matern12,
+    Matern32,
+    PoweredExponential,
+    Sum,
+    Trend,
+)
 from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
 from fastgp.parameters import Fixed
@@ -53,10 +64,15 @@ def _proposals(arena: Arena, leader: Rival, logs: Bent | None) -> Iterator[Propo
     def spreads(form: Form, columns: list[int]) -> Array:
         return Spread(arena.formed(form)[0]).x_std[columns]
 
-    logged, planes = leader.form._replace(input_warp=logs), []
+    logged = leader.form._replace(input_warp=logs)
+    planes: list[Kernel] = []
     if numeric:
         origin = arena.formed(logged)[0].X.mean(axis=0)[numeric]
         planes = [Trend(Fixed(spreads(logged, numeric) * math.sqrt(len(numeric))), columns=numeric, origin=origin)]
+        if len(numeric) >= arena.rows.count - 1 and not problem.prior.is_latent:
+            # A centred plane cannot move the values' average, and here it fits all else. With the mean at that average,
+            # no noise would be needed, and each left-out value would follow from the others.
+            planes.append(Constant(Fixed(float(problem.scales.y_variance.mean()))))
     if planes or len(coded) > 1:
         levels = _few_levels(arena.rows.X, numeric) if problem.prior.is_latent else []
         steps = [Additive(Categorical(Fixed(UNRELATED)), coded + levels)] if levels else effects

@@ -135,12 +135,21 @@ class Arena:
         return self.asked.input_warp is None and not isinstance(self.asked.mean, Mean)
 
     @property
+    def _is_free_of_output_units(self) -> bool:
+        asked = self.asked
+        return not asked.is_latent and asked.noise is asked.mean is None and not asked.own_rules
+
+    @property
     def may_warp_outputs(self) -> bool:
         """Not if anything that the user gave is in Y's units."""
-        asked = self.asked
-        return (
-            self.options.may_warp and not asked.is_latent and asked.noise is asked.mean is None and not asked.own_rules
-        )
+        return self.options.may_warp and self._is_free_of_output_units
+
+    @property
+    def bounded_values(self) -> Array | None:
+        """The values among which to look for limits, if any may be sought."""
+        if not self._is_free_of_output_units:
+            return None
+        return self.data.Y if self.options.may_warp else self.options.unfilled
 
     def formed(self, form: Form) -> tuple[Data, Data]:
         """All the data, and the rows."""

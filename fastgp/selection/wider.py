@@ -11,6 +11,7 @@ import numpy as np
 
 from fastgp.fitting.options import Fitted
 from fastgp.fitting.prior import Prior
+from fastgp.fitting.report import SEARCHABLE
 from fastgp.linalg.arrays import Array
 from fastgp.selection.forms import Stationary, in_best_form
 from fastgp.selection.members import entrants, is_in_doubt, weights
@@ -87,7 +88,7 @@ def widely(search: Search, asked: Prior, stationary: Stationary, describe: Descr
         return describe(search, finish(search))
     arena = Arena(asked, data, stage.data, search.problem.options)
     first = Rival(search.run([stage]), Form(), stage.data)
-    support = _support(first, data.Y) if arena.may_warp_outputs else (None, None)
+    support = (None, None) if arena.bounded_values is None else _support(first, arena.bounded_values)
     leader, logs = in_best_form(arena, first, stationary)
     if leader is not first:
         first.release()
@@ -106,7 +107,9 @@ def widely(search: Search, asked: Prior, stationary: Stationary, describe: Descr
             rival.search.moves = ()
         found = fits.get(rival.search) or finish(rival.search)
         found = found.noting(f"{rival.name}, by evidence") if rival.name else describe(rival.search, found)
-        return rival.form.given_to(replace(found, report=replace(found.report, support=support)), data.input_names)
+        is_plain = len(rivals) == 1 and not rival.name and rival.form == Form()
+        report = replace(found.report, support=support, searched=() if is_plain else SEARCHABLE)
+        return rival.form.given_to(replace(found, report=report), data.input_names)
 
     shares = weights(rivals) if len(rivals) > 1 else [1.0]
     return Fitted.averaging(zip(shares, map(fitted, rivals), strict=True))
