@@ -56,7 +56,9 @@ class Warp(Component):
         return self
 
     def applied(self, data: Data) -> Data:
-        return replace(data, Y=self.forward(data.Y))
+        if (Z := self.forward(data.Y)).shape != data.Y.shape:
+            raise ValueError(f"warp has values for {Z.shape[-1]} outputs but Y has {data.m}")
+        return replace(data, Y=Z)
 
     def carried(self, data: Data) -> Data:
         """`applied`, with known variances in Y's units taken along to first order."""

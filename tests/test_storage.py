@@ -200,7 +200,7 @@ def test_foreign_and_newer_files(file, message):
         fastgp.load(file())
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.fastgp"))[::3], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.fastgp")), ids=lambda path: path.stem)
 def test_an_array_of_the_wrong_shape_is_refused(path):
     with zipfile.ZipFile(path) as archive:
         arrays = {name: np.load(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}

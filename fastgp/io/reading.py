@@ -148,6 +148,8 @@ class _Reader:
         places = (report := _report(entry | found)).set_aside[:, :2]
         if not np.all((places >= 0) & (places < data.Y.shape)):
             raise ValueError("the values that it set aside are not in Y")
+        if len(np.unique(places, axis=0)) < len(places):
+            raise ValueError("it set a value aside twice")
         return report
 
     def model_on(self, data: Data, document: dict[str, Any]) -> Posterior:
