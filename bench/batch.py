@@ -12,8 +12,8 @@ import numpy as np
 
 import fastgp
 from bench.harness import Case, Table, Target, Work, at_most, faster
+from fastgp.arrays import Array
 from fastgp.cli.timing import simulate
-from fastgp.linalg.arrays import Array
 
 INPUTS, HELD_OUT, SCORED = 3, 40, 50
 

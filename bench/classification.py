@@ -8,7 +8,7 @@ import numpy as np
 import fastgp
 from bench.harness import Case, Table, Target, Work, at_most, faster, load, memory_under
 from bench.harness.suite import Outcome, Outcomes
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 Predictor = Callable[[Array], Array]  # each class's probability, (n*, classes)
 Fitter = Callable[[Array, Array], Predictor]

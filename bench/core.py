@@ -9,8 +9,8 @@ import numpy as np
 import fastgp
 from bench.harness import Case, Table, Work, faster, memory_under
 from fastgp import naive
+from fastgp.arrays import Array
 from fastgp.cli.timing import example_prior, simulate
-from fastgp.linalg.arrays import Array
 
 # Likelihoods are compared by their value and their gradient in the length scales.
 

@@ -11,8 +11,8 @@ import numpy as np
 import fastgp
 from bench.harness import Case, Table, Target, Work, faster, load, smse
 from bench.harness.suite import Outcome, Outcomes
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.cli.timing import simulate
-from fastgp.linalg.arrays import Array, evenly_spaced
 
 Predictor = Callable[[Array], tuple[Array, Array]]  # the mean and std of new observations
 Fitter = Callable[[Array, Array], Predictor]

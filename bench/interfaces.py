@@ -6,8 +6,8 @@ import numpy as np
 
 import fastgp
 from bench.harness import Case, Table, Work, faster
+from fastgp.arrays import Array
 from fastgp.cli.timing import simulate
-from fastgp.linalg.arrays import Array
 
 CANDIDATES = 2000
 # The cost of one step depends on the point that it adds, so each timing is of several.

@@ -11,7 +11,7 @@ import fastgp
 from bench.harness import Case, Table, Target, Work, at_least, at_most, columns, faster, load, memory_under
 from bench.harness.suite import Outcome, Outcomes
 from fastgp import kernels
-from fastgp.linalg.arrays import Array, blocks
+from fastgp.arrays import Array, blocks
 from fastgp.solvers.choice import EXACT_FIT, EXACT_POSTERIOR
 
 TEST_ROWS, NOISE_STD = 5000, 0.1

@@ -7,7 +7,7 @@ import numpy as np
 import fastgp
 from bench.harness import Case, Table, Target, Work, faster, load
 from bench.harness.suite import Outcome, Outcomes
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 Fold = tuple[Array, Array, Array, Array]  # X and y to fit, and then to score
 Predict = Callable[[Array, Array, Array, Array], tuple[Array, Array]]  # of a fold: the mean and the log density

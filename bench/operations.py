@@ -7,8 +7,8 @@ import numpy as np
 
 import fastgp
 from bench.harness import Case, Table, Work
+from fastgp.arrays import Array
 from fastgp.cli.timing import best_time, duration, example_prior, simulate
-from fastgp.linalg.arrays import Array
 
 POINTS, JOINT_POINTS, DRAWS, ADDED_ROWS = 1000, 100, 20, 3
 REPEAT_FOR = 0.05

@@ -8,7 +8,7 @@ import numpy as np
 import fastgp
 from bench.harness import Case, Table, Target, Work, at_least, at_most, faster, load, memory_under, smse
 from fastgp import kernels as k
-from fastgp.linalg.arrays import Array, evenly_spaced
+from fastgp.arrays import Array, evenly_spaced
 
 INPUT_COLUMNS = {"jura": 2, "fx2007": 1, "eeg": 1, "weather": 1}
 OUTPUT_COLUMNS = {"slump": 3, "enb": 2, "sarcos_4449": 7, "scm20d": 16}

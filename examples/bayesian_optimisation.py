@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from scipy.stats import norm
 
 import fastgp
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 LOW, HIGH = np.array([-5.0, 0.0]), np.array([10.0, 15.0])
 

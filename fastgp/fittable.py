@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastgp.aliases import Seed, TableLike
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data, prepare
 from fastgp.data.missing import Filler
 from fastgp.fitting.binding import bind
 from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.report import SEARCHABLE, Report
-from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.scales import Scales
 from fastgp.noise.fit import fit_with_noise

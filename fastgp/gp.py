@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgp.aliases import ParameterLike, TableLike
+from fastgp.arrays import Array, as_points
 from fastgp.data import tables
 from fastgp.data.dataset import Data, prepare
 from fastgp.fittable import Beside, Evidence, Fittable
@@ -22,7 +23,6 @@ from fastgp.input_warps import Rescaled, as_input_warp
 from fastgp.kernels import Kernel
 from fastgp.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, Tobit, as_likelihood, labels
 from fastgp.likelihoods.beside import check_kinds, check_values
-from fastgp.linalg.arrays import Array, as_points
 from fastgp.means import Mean
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.conditioned import Conditioned

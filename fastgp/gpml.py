@@ -11,8 +11,8 @@ import numpy as np
 
 from fastgp import kernels as k
 from fastgp import means
+from fastgp.arrays import Array, as_floats
 from fastgp.gp import GP
-from fastgp.linalg.arrays import Array, as_floats
 from fastgp.parameters import Fixed
 
 __all__ = ["from_gpml", "to_gpml"]

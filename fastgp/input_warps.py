@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, as_floats, evenly_spaced, read_only
 from fastgp.data.dataset import Data
 from fastgp.kernels.base import as_positions, resolve_positions
-from fastgp.linalg.arrays import Array, as_floats, evenly_spaced, read_only
 from fastgp.parameters import Component
 
 KNOTS, MOST_ROWS = 33, 2000

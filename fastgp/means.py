@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, as_floats
 from fastgp.kernels.base import as_positions, resolve_positions
-from fastgp.linalg.arrays import Array, Indices, as_floats
 from fastgp.lowering.program import Scope
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import Component, parameter

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastgp.arrays import Array, Mask, as_floats, read_only
 from fastgp.data.tables import as_days
-from fastgp.linalg.arrays import Array, Mask, as_floats, read_only
 
 # "variance" is non-negative, or if a matrix, positive semi-definite.
 Domain = Literal["positive", "variance", "real"]

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.data import tables
 from fastgp.data.dataset import Data
 from fastgp.data.tables import wide
-from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.distributions.warped import WarpedPrediction
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data import tables
 from fastgp.gp import GP
 from fastgp.kernels import Matern52
 from fastgp.likelihoods import Ordinal
 from fastgp.likelihoods.labels import unknown_order
-from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.noise.fit import FEW_ROWS
 from fastgp.parameters import Component

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.input_warps import LogInputs, Ranks, Rescaled
-from fastgp.linalg.arrays import Array
 from fastgp.parameters import Component, Parameter, parameter
 
 __all__ = ["BoxCox", "Log", "LogInputs", "Logit", "Ranks", "Rescaled", "YeoJohnson"]

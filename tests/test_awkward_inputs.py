@@ -402,7 +402,7 @@ def test_a_million_predictions_take_the_result_and_a_bounded_block(rng):
 
 @on_routes()
 def test_the_memory_of_predictions_grows_only_by_the_result(route, rng, monkeypatch):
-    monkeypatch.setattr("fastgp.linalg.arrays.BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr("fastgp.arrays.BLOCK_BYTES", 1 << 14)
     post, new = usual(route)[2], rng.random((3000, 2))
     half, whole = (peak_bytes(lambda rows=rows: post.predict(new[:rows]).std) for rows in (1500, 3000))
     assert (whole - half) / 1500 < 8 * 16 * post.predict(NEW).mean[0].size * len(post.members)

@@ -6,11 +6,10 @@ from contract import Case, ExactSolverContract, assert_close, covariance_matrix,
 from problems import LENGTHS, inputs
 
 import fastgp
-from fastgp import GP, Fixed, Parameter
+from fastgp import GP, Fixed, Parameter, arrays
 from fastgp import kernels as k
 from fastgp.data.dataset import prepare
 from fastgp.kernels.custom import Custom
-from fastgp.linalg import arrays
 
 
 class Cauchy(Custom):

@@ -35,6 +35,7 @@ def test_either_order_of_imports_works(library, order):
 # From the bottom to the top. A module imports from its own line, and from those before it.
 LAYERS = """
     _native version
+    arrays
     linalg
     runtime
     data

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 
 class MissingData(FileNotFoundError):

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fastgp.linalg.arrays import Array, Indices
+from fastgp.arrays import Array, Indices
 
 def variants() -> list[str]:
     """The instruction sets that this processor can run, fastest first."""

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.cli.sources import Rows, periods
 from fastgp.data.tables import Field
 from fastgp.data.tables.text import BOOLEANS, MISSING, looks_like, spelling
 from fastgp.data.values import PER_VALUE
-from fastgp.linalg.arrays import Array, Indices, Mask
 
 TYPED_BY = 10_000  # of a column's first cells
 YEARS = range(1800, 2101)  # outside which digits that fit the date format are more likely altitudes or prices

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.cli import cells
 from fastgp.cli.console import report
 from fastgp.cli.models import Models
@@ -15,7 +16,6 @@ from fastgp.cli.scores import Scores
 from fastgp.cli.sources import Rows, open_table
 from fastgp.data.tables.text import MISSING
 from fastgp.data.values import PER_VALUE
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.base import Posterior
 
 

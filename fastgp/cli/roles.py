@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.cli.arguments import PER_VALUE_OPTIONS
 from fastgp.data.tables import wide
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.base import Posterior
 
 READ_AS = {"datetime": "date", "zoned datetime": "date", "duration": "duration"}

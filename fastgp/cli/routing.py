@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.cli import cells
 from fastgp.cli.console import note
 from fastgp.cli.models import Models
 from fastgp.cli.sources import Rows
 from fastgp.data.tables import Field
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.posterior.base import Posterior
 from fastgp.runtime.progress import Progress
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.cli.console import aligned
 from fastgp.cli.roles import Roles, class_name, class_probabilities
 from fastgp.data.tables import nulls
 from fastgp.data.tables.text import spelling
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.scores import Tally, tally
 

@@ -18,7 +18,7 @@ import fastgp
 from fastgp import kernels
 from fastgp._native import core
 from fastgp._native.threads import thread_count
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fastgp import kernels, likelihoods
+from fastgp.arrays import Array, Mask
 from fastgp.cli import cells
 from fastgp.cli.arguments import KERNELS, PER_VALUE_OPTIONS
 from fastgp.cli.console import note
@@ -20,7 +21,6 @@ from fastgp.cli.roles import Roles, class_name
 from fastgp.cli.sources import Rows, open_table
 from fastgp.data.tables import Field, listed, text
 from fastgp.gp import fit, split_options
-from fastgp.linalg.arrays import Array, Mask
 from fastgp.posterior.base import Posterior
 from fastgp.warps import NAMED
 

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastgp.arrays import Array
 from fastgp.cli.models import INDEX
 from fastgp.cli.sources import OTHER_FORMATS, WORKBOOKS, Rows, Source, compression, is_parquet, periods
 from fastgp.io.files import replacing
 from fastgp.io.writing import DOCUMENT
-from fastgp.linalg.arrays import Array
 
 # What a spreadsheet would run as a formula. A number is harmless, and so is a lone sign.
 FORMULA = r"(?s)^\s*[=+\-@]."

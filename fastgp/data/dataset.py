@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, Mask, as_points, column_label, has_nan, read_only
 from fastgp.data import tables
 from fastgp.data.tables import Column
 from fastgp.data.values import NEUTRAL, as_counted, as_outputs, as_per_value
-from fastgp.linalg.arrays import Array, Indices, Mask, as_points, column_label, has_nan, read_only
 
 
 @dataclass(frozen=True, eq=False)

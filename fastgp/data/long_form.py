@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data import tables
 from fastgp.data.dataset import distinct_rows, prepare
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.linalg.memory import require_memory
 
 

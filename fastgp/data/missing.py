@@ -13,8 +13,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, Mask, blocks, column_label, evenly_spaced
 from fastgp.data.dataset import Data, distinct_rows
-from fastgp.linalg.arrays import Array, Indices, Mask, blocks, column_label, evenly_spaced
 
 DRAWS = 16  # of each missing value, one from each equally likely stretch of its distribution
 SCORES = np.linspace(-2.5, 2.5, 65)  # the standard normal scores at which a column's quantiles are kept

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Mask, column_label
 from fastgp.data import tables
-from fastgp.linalg.arrays import Array, Mask, column_label
 
 
 class Kind(NamedTuple):

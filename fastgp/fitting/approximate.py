@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
 from fastgp.fitting.objective import Evaluate
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.model import Model
 from fastgp.solvers.inducing.bound import Bound

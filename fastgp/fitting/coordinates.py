@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
 from fastgp.kernels.outputs import LowRank
 from fastgp.linalg import Cholesky, Symmetric, eigh, multiply
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import Layout

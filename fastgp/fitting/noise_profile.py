@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 LOG_RANGE = 8.0  # of the noise variance about the model's own
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.fitting.coordinates import MANY_COLUMNS, Coordinates
-from fastgp.linalg.arrays import Array, Indices, evenly_spaced
 from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Evaluation
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting import quasi_newton, trust_region
 from fastgp.fitting.objective import Objective, Outcome, Point
-from fastgp.linalg.arrays import Array
 from fastgp.solvers.protocol import Evaluator
 
 INNER_STEPS = 8

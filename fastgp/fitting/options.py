@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting.report import Report
-from fastgp.linalg.arrays import Array
 from fastgp.runtime.progress import Progress
 from fastgp.solvers.protocol import Factorisation
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.kernels import ICM, Kernel
 from fastgp.likelihoods import Likelihood
 from fastgp.likelihoods.model import LatentModel
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import Known, Layout, Scope, Term

@@ -9,13 +9,13 @@ from typing import Any, Generic
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.fitting.coordinates import Coordinates, WhitenedMean
 from fastgp.fitting.options import Options
 from fastgp.fitting.prior import AnyPrior, Prior
 from fastgp.inference.choice import method_for
 from fastgp.likelihoods.classes import Labels
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Guess, Guesses
 from fastgp.parameters import Parameter
 

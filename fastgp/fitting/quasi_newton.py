@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
-from fastgp.linalg.arrays import Array
 
 STALLED_GAIN = 0.01  # nats
 LOOSEST = 0.1  # nats an iteration: these steps are so short that many small gains may remain

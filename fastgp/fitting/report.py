@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting.noise_profile import NoiseProfile
-from fastgp.linalg.arrays import Array
 
 SEARCHABLE = ("kernel", "noise", "mean", "warp", "input_warp")
 

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable
 
 from fastgp._native.core import bounded_step, with_secants
+from fastgp.arrays import Array
 from fastgp.fitting.objective import Outcome, Point
-from fastgp.linalg.arrays import Array
 
 FIRST_RADIUS, SMALLEST_RADIUS = 3.0, 1e-5
 LONGEST_MOVE = 3.0  # of any one coordinate in one step

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
-from fastgp.linalg.arrays import Array
 
 MOST_SWEEPS = 400
 MEMORY = 6

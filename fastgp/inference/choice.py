@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, as_points
 from fastgp.data.dataset import Data
 from fastgp.inference.dense import DenseAlgebra
 from fastgp.inference.kronecker import KroneckerAlgebra
@@ -17,7 +18,6 @@ from fastgp.inference.softmax import SoftmaxAlgebra, SoftmaxLaplace
 from fastgp.inference.variational import Sparse, VariationalPlan
 from fastgp.likelihoods import Bernoulli, Binomial, Gaussian, Ordinal, Tobit
 from fastgp.likelihoods.model import LatentModel
-from fastgp.linalg.arrays import Array, as_points
 from fastgp.linalg.memory import require_memory
 from fastgp.solvers import Dense, Inducing, Kronecker
 from fastgp.solvers import choice as regression

@@ -6,10 +6,10 @@ from abc import abstractmethod
 
 import numpy as np
 
+from fastgp.arrays import Array, blocks
 from fastgp.data.dataset import Data
 from fastgp.inference.regression import Algebra, CellRegression, Pair, Regression, variances_from
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array, blocks
 from fastgp.lowering.model import Model
 from fastgp.solvers.dense import DenseFactorisation, DensePlan
 from fastgp.solvers.exact import Exact

@@ -11,12 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.inference.dense import Structured
 from fastgp.inference.regression import Algebra, CellRegression, Pair
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
-from fastgp.linalg.arrays import Array
 from fastgp.linalg.conjugate import conjugate_gradients
 from fastgp.linalg.products import paired_products
 from fastgp.lowering.factors import span

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.inference.regression import CellRegression, Pair
 from fastgp.inference.sites import Carried, OnCells
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
-from fastgp.linalg.arrays import Array
 
 MOST_STEPS, MOST_HALVINGS = 200, 60
 NEAR_MODE = 1e-5  # nats; from here on a gain is too small to check against rounding

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.inference.sites import Carried, SitePlan
 from fastgp.inference.variational import Sparse
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array
 from fastgp.solvers.protocol import Evaluation
 
 

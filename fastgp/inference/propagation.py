@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.inference.acceleration import Sweep, settle
 from fastgp.inference.regression import CellRegression
 from fastgp.inference.sites import Carried, OnCells, as_sites
-from fastgp.linalg.arrays import Array
 
 DAMPING = 0.9
 

@@ -12,8 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data, distinct_rows
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.model import Model
 from fastgp.solvers.dense import Cells
 from fastgp.solvers.protocol import LOG_2PI, Differentiable, Method, Plan, Planner

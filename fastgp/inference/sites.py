@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.inference.regression import Algebra
 from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.observations import Observations
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array
 from fastgp.solvers.protocol import Differentiable, Factorisation, Plan, Predictor
 
 # Of the prior's precision. A weaker site changes nothing, and its variance 1/W would swamp the arithmetic.

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array, add_to_diagonals
 from fastgp.data.dataset import Data
 from fastgp.inference.dense import Structured
 from fastgp.inference.laplace import AtMode
@@ -17,7 +18,6 @@ from fastgp.inference.regression import Algebra, Pair
 from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.quadrature import log_softmax
 from fastgp.linalg import Cholesky, Symmetric
-from fastgp.linalg.arrays import Array, add_to_diagonals
 from fastgp.linalg.products import along, paired_products
 from fastgp.solvers.exact import Exact
 

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, add_to_diagonals, evenly_spaced
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.inference.acceleration import MEMORY, Sweep, settle
 from fastgp.inference.sites import Approximation, Carried, SitePlan, as_sites
@@ -20,7 +21,6 @@ from fastgp.inference.whitened import Belief, Whitened, families
 from fastgp.likelihoods.model import LatentModel
 from fastgp.likelihoods.observations import Observations
 from fastgp.linalg import NotPositiveDefinite, multiply
-from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, evenly_spaced
 from fastgp.linalg.products import paired_products
 from fastgp.solvers.exact import Exact
 from fastgp.solvers.inducing.selection import pivots

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgp._native.core import Program
+from fastgp.arrays import Array
 from fastgp.likelihoods.model import LatentModel
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array
 
 NUGGETS = (1e-8, 1e-6)  # relative noise on the inducing values, which lets points be arbitrarily close
 

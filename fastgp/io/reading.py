@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgp.aliases import Place
+from fastgp.arrays import Array, as_points, read_only
 from fastgp.data.dataset import Data
 from fastgp.data.missing import Filler
 from fastgp.data.tables import KINDS, Column
@@ -21,7 +22,6 @@ from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.fitting.report import SEARCHABLE, Report
 from fastgp.io.registry import MODELS, classes, saved_name
 from fastgp.io.writing import DOCUMENT, FORMAT, LARGEST_DOCUMENT, VERSION
-from fastgp.linalg.arrays import Array, as_points, read_only
 from fastgp.linalg.memory import require_memory
 from fastgp.version import __version__
 

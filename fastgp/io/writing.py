@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgp.aliases import Place
+from fastgp.arrays import Array
 from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.io.files import replacing
 from fastgp.io.registry import saved_name
-from fastgp.linalg.arrays import Array
 from fastgp.parameters import Component, Fixed
 from fastgp.version import __version__
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, as_points
+from fastgp.arrays import Array, as_points
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import Layout, Products, Scope, Term

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, as_floats
 from fastgp.kernels.base import Kernel, as_positions, resolve_positions
 from fastgp.linalg import NotPositiveDefinite
-from fastgp.linalg.arrays import Array, as_floats
 from fastgp.lowering import factors
 from fastgp.lowering.factors import span
 from fastgp.lowering.interpreted import STEP

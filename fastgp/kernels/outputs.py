@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, require_count
 from fastgp.kernels.base import Combination, Kernel, as_positions, require_input_kernel, resolve_positions
 from fastgp.kernels.inputs import Matern52
 from fastgp.linalg import along, sqdist
-from fastgp.linalg.arrays import Array, require_count
 from fastgp.lowering import factors
 from fastgp.lowering.factors import span
 from fastgp.lowering.program import Known, Scope, Term

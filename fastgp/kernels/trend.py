@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import as_floats, read_only
 from fastgp.kernels.base import resolve_positions
 from fastgp.kernels.inputs import Scaled
-from fastgp.linalg.arrays import as_floats, read_only
 from fastgp.lowering import factors
 from fastgp.lowering.factors import Factor
 from fastgp.lowering.program import Known, Scope

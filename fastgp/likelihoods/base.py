@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.quadrature import LEAST_VARIANCE, averaged, focused, hermite, log_softmax, special
-from fastgp.linalg.arrays import Array, Indices, Mask
 from fastgp.lowering.program import Scope
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import Component

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from fastgp.arrays import Array, column_label
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.base import Likelihood
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.counts import Binomial
-from fastgp.linalg.arrays import Array, column_label
 
 
 def check_kinds(parts: Sequence[Likelihood], kinds: Mapping[str, Array]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
 from fastgp.likelihoods.limits import LOG_ROOT_2PI
@@ -20,7 +21,6 @@ from fastgp.likelihoods.quadrature import (
     normal_lattice,
     special,
 )
-from fastgp.linalg.arrays import Array
 
 LATENT_STD = 2.0  # at the start of a fit, for a probit
 LOGIT_PER_PROBIT = 1.7

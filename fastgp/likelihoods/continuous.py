@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.likelihoods.base import Likelihood, Triple
 from fastgp.likelihoods.limits import NormalTail
 from fastgp.likelihoods.quadrature import special, student_as_normals
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import parameter
 

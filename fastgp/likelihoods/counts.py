@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.likelihoods.base import Likelihood, Triple, standardised
 from fastgp.likelihoods.classes import LOGIT_PER_PROBIT, Bernoulli
 from fastgp.likelihoods.quadrature import focused, special
-from fastgp.linalg.arrays import Array, Indices, Mask
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import parameter
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, column_label
 from fastgp.data import tables
 from fastgp.data.tables import Field
 from fastgp.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, Ordinal, PerOutput
 from fastgp.likelihoods.classes import Labels
-from fastgp.linalg.arrays import Array, column_label
 
 MOST_CLASSES = 256
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.likelihoods.base import Likelihood, Triple
 from fastgp.likelihoods.quadrature import special
-from fastgp.linalg.arrays import Array
 from fastgp.parameters import parameter
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)

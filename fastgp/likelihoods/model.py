@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.likelihoods.base import Likelihood, Lowered
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import Known, Scope, Term
 

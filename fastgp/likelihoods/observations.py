@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.base import Likelihood, Triple
 from fastgp.likelihoods.model import LatentModel
-from fastgp.linalg.arrays import Array, Indices
 
 
 class Part(NamedTuple):

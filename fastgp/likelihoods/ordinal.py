@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.likelihoods.base import Lowered, Triple
 from fastgp.likelihoods.classes import LATENT_STD, Labels
 from fastgp.likelihoods.limits import Between
 from fastgp.likelihoods.quadrature import special
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.program import Scope
 from fastgp.lowering.scales import Guess, Guesses, Scales
 from fastgp.parameters import parameter

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 HERMITE_NODES = 20
 FOCUSED_NODES = 129

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastgp._native import core
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 from fastgp.linalg.cholesky import Cholesky, Symmetric
 from fastgp.linalg.products import multiply
 

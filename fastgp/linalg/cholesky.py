@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastgp._native import core
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 # Relative to each diagonal entry, so that the units of an output do not matter.
 JITTERS = (0.0, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 Operator = Callable[[Array], Array]  # (N, r) -> (N, r), for any r
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
-from fastgp.linalg.arrays import Array, as_floats, as_points
+from fastgp.arrays import Array, as_floats, as_points
 from fastgp.linalg.memory import require_memory
 
 # From here on inner products beat differences: they seldom cancel, and repay the copying of the points.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastgp._native.threads import serial_blas
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 LARGEST_ORDER = 12_000  # for any call to LAPACK: SciPy's and NumPy's threaded one is not safe from about 16,000
 # Between these orders BLAS wakes its threads for little gain, and they then spin against fastgp's for milliseconds.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
-from fastgp.linalg.arrays import Array, as_floats
+from fastgp.arrays import Array, as_floats
 from fastgp.linalg.memory import require_memory
 
 TILE_ROWS = 8  # neighbouring factors are merged up to this order, which fills the register tile

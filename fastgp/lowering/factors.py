@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 from fastgp.lowering.interpreted import Formula
 
 NO_SLOTS = range(0)

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastgp._native.core import Program
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, Indices, blocks
 
 TEMPORARIES = 16  # arrays of a block's size that a formula is assumed to hold at once, beside one for each column
 DIAGONAL_BLOCK = 64

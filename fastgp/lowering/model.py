@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastgp._native.core import Program
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.lowering.program import Layout, Term, compile_program, point_slopes, with_outputs
 
 

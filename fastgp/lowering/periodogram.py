@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 HARMONICS = 6  # that stand for the shape of a known cycle
 PADDING = 16  # frequencies tried between those that the range can tell apart

@@ -14,7 +14,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from fastgp._native.core import Program
-from fastgp.linalg.arrays import Array, Indices
+from fastgp.arrays import Array, Indices
 from fastgp.lowering.factors import Constant, Factor, Table, span
 from fastgp.lowering.interpreted import InterpretedProgram
 

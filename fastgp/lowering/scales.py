@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.periodogram import next_period
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastgp.arrays import as_floats
 from fastgp.data.dataset import Data
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.binding import bind
@@ -17,7 +18,6 @@ from fastgp.fitting.report import Report
 from fastgp.gp import GP
 from fastgp.kernels import Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel, resolve_positions
-from fastgp.linalg.arrays import as_floats
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.lowering.model import NotJointlyNormal
 from fastgp.lowering.scales import Spread

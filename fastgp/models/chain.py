@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
+from fastgp.arrays import Array, add_to_diagonals, blocks
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.model import NotJointlyNormal
 from fastgp.posterior.conditioned import Conditioned, Query

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.objective import Evaluate
@@ -17,7 +18,6 @@ from fastgp.gp import GP
 from fastgp.kernels import ICM, Kernel, Matern52
 from fastgp.kernels.base import require_input_kernel
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET, require_memory
 from fastgp.lowering.model import Model
 from fastgp.lowering.scales import Scales

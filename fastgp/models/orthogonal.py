@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.fittable import Evidence, Fittable
 from fastgp.fitting.options import Fitted, Options
@@ -14,7 +15,6 @@ from fastgp.fitting.report import Report
 from fastgp.gp import GP
 from fastgp.kernels import ICM, Independent, Sum
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import DEFAULT_BUDGET
 from fastgp.lowering.scales import NOISE_FLOOR, Scales
 from fastgp.parameters import Fixed, Parameter, parameter

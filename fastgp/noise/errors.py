@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
 from fastgp.data.tables import wide
 from fastgp.fitting.noise_profile import rescaled
 from fastgp.fitting.options import Fitted
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.posterior.base import Posterior
 from fastgp.posterior.held_out import held_out
 

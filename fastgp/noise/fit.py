@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.data.dataset import Data
 from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
-from fastgp.linalg.arrays import Array, Indices, Mask
 from fastgp.noise.duplicates import one_copy
 from fastgp.noise.errors import with_errors
 from fastgp.noise.varying import with_noise_profile

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting.noise_profile import LOG_RANGE
-from fastgp.linalg.arrays import Array
 from fastgp.noise.errors import Errors
 from fastgp.posterior.residuals import trends
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.data.tables import wide
 from fastgp.fitting.noise_profile import NoiseProfile
 from fastgp.fitting.options import Fitted, Options
-from fastgp.linalg.arrays import Array
 from fastgp.noise.errors import Errors, innermost, with_errors
 from fastgp.noise.sizes import DEGREES, Sizes, fit_sizes, log_density
 from fastgp.posterior.residuals import FEWEST_VALUES, peakedness, trends

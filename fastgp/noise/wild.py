@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data.dataset import Data
 from fastgp.fitting.options import Fitted
-from fastgp.linalg.arrays import Array, Indices, evenly_spaced
 from fastgp.noise.errors import with_errors
 from fastgp.posterior.conditioned import Query
 from fastgp.posterior.residuals import FEWEST_VALUES, detached

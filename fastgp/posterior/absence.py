@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from fastgp.arrays import Array, Mask, evenly_spaced
 from fastgp.data.dataset import Data
 from fastgp.data.missing import Filler
 from fastgp.fitting.options import Fitted, Options
 from fastgp.inference.variational import Sparse
-from fastgp.linalg.arrays import Array, Mask, evenly_spaced
 from fastgp.posterior.missing import OverMissingInputs, new_filler
 from fastgp.solvers.protocol import Factorisation
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgp.aliases import RowOrCell, TableLike
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.data.tables import wide
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.conditioned import Conditioned, Query
 from fastgp.posterior.distributions.mixture import average, deviations, mixed_std, mixture
 from fastgp.posterior.gradients import Gradient

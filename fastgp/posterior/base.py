@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from fastgp.aliases import Place, RowOrCell, Seed, TableLike
+from fastgp.arrays import Array, Indices, require_count, require_probability
 from fastgp.data import tables
 from fastgp.data.dataset import Data
 from fastgp.data.values import as_counted
 from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import Report
-from fastgp.linalg.arrays import Array, Indices, require_count, require_probability
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.absence import with_filler
 from fastgp.posterior.averaged import Averaged

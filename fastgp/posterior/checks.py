@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.data.tables import wide
 from fastgp.fitting.binding import coded_columns
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.clipped import ClippedPrediction
 from fastgp.posterior.distributions.likelihood import LatentPrediction
 from fastgp.posterior.distributions.mixture import MixturePrediction

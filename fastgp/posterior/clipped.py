@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from fastgp.aliases import RowOrCell
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.conditioned import Conditioned, Query, Wrapper
 from fastgp.posterior.gradients import Gradient
 from fastgp.posterior.prediction import Prediction

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastgp.aliases import RowOrCell, TableLike
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.fitting.report import Report
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.gradients import Gradient
 from fastgp.posterior.prediction import Prediction
 from fastgp.solvers.protocol import Factorisation

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, runs
+from fastgp.arrays import Array, runs
 from fastgp.linalg.memory import require_memory
 from fastgp.solvers.protocol import Factorisation
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, blocks
+from fastgp.arrays import Array, blocks
 from fastgp.means import ones
 from fastgp.solvers.differences import differences
 from fastgp.solvers.protocol import Factorisation

@@ -12,7 +12,7 @@ from fastgp.posterior.conditioned import Query
 from fastgp.posterior.prediction import Prediction
 
 if TYPE_CHECKING:
-    from fastgp.linalg.arrays import Indices
+    from fastgp.arrays import Indices
     from fastgp.posterior.base import Posterior
 
 MOST_ROWS, SAMPLE = 5000, 2000

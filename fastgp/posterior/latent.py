@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastgp.arrays import Array, blocks, evenly_spaced
 from fastgp.data.dataset import Data
 from fastgp.fitting.report import Report
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, blocks, evenly_spaced
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.conditioned import Conditioned
 from fastgp.posterior.covariance import joint_covariance, square_covariance

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgp.aliases import RowOrCell, TableLike
+from fastgp.arrays import Array
 from fastgp.data import tables
 from fastgp.data.dataset import Data, as_outputs
 from fastgp.fitting.report import Report
 from fastgp.likelihoods import Gaussian, Likelihood, labels
 from fastgp.likelihoods.classes import Labels
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.conditioned import Query
 from fastgp.posterior.distributions.likelihood import ClassPrediction, LikelihoodPrediction
 from fastgp.posterior.latent import Latent

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastgp.aliases import RowOrCell
+from fastgp.arrays import Array, has_nan
 from fastgp.data.dataset import Data
 from fastgp.data.missing import DRAWS, Filler
 from fastgp.data.tables import wide
 from fastgp.fitting.binding import coded_columns
-from fastgp.linalg.arrays import Array, has_nan
 from fastgp.posterior.conditioned import Query, Wrapper
 from fastgp.posterior.distributions.addend import Addend
 from fastgp.posterior.gradients import Gradient

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from fastgp.aliases import RowOrCell
+from fastgp.arrays import Array, add_to_diagonals
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, add_to_diagonals
 from fastgp.posterior.conditioned import Query
 from fastgp.posterior.distributions.elliptical import NormalPrediction, StudentPrediction
 from fastgp.posterior.latent import Latent

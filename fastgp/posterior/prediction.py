@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from fastgp.aliases import TableLike
+from fastgp.arrays import Array, require_probability
 from fastgp.data import tables
 from fastgp.data.values import as_per_value
-from fastgp.linalg.arrays import Array, require_probability
 from fastgp.linalg.memory import require_memory
 from fastgp.posterior.distributions.addend import Addend
 from fastgp.posterior.scores import Tally, tally

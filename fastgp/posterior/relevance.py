@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, Indices, evenly_spaced
 
 SAMPLED_ROWS, SCREENING_ROWS = 400, 40
 MANY_COLUMNS, SCREENED_OUT = 50, 0.01  # the latter of the largest relevance

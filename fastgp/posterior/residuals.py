@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, Indices
+from fastgp.arrays import Array, Indices
 
 FEWEST_VALUES = 20
 WILD_GAP, WILD_ODDS = 2.5, 4.5  # a ratio of sizes, and the log of the odds against the tail's leaving such a gap

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastgp.arrays import Array, Mask
 from fastgp.data.tables import wide
-from fastgp.linalg.arrays import Array, Mask
 
 if TYPE_CHECKING:
     from fastgp.posterior.prediction import Prediction

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastgp.aliases import RowOrCell
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.fitting.report import Report
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.conditioned import Query
 from fastgp.posterior.distributions.elliptical import StudentPrediction
 from fastgp.posterior.normal import Regression

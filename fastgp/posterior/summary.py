@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.tables import Column
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.model import NotJointlyNormal
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.data.dataset import Data
 from fastgp.fitting.coordinates import Coordinates
 from fastgp.fitting.options import Options
@@ -23,7 +24,6 @@ from fastgp.fitting.report import Report
 from fastgp.inference.sites import Approximation, OnCells
 from fastgp.inference.variational import Sparse
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model

@@ -4,52 +4,42 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fastgp.aliases import RowOrCell
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.data.tables import wide
 from fastgp.fitting.noise_profile import NoiseProfile, rescaled
-from fastgp.linalg.arrays import Array
-from fastgp.posterior.conditioned import Conditioned, Query
+from fastgp.posterior.conditioned import Conditioned, Query, Wrapper
 from fastgp.posterior.distributions.elliptical import NormalPrediction, StudentPrediction
 from fastgp.posterior.gradients import Gradient
 from fastgp.posterior.prediction import Prediction
 from fastgp.solvers.conditionals import Moments
 from fastgp.solvers.differences import differences
-from fastgp.solvers.protocol import Factorisation
 
 
 def _rescaled_covariance(plain: Prediction, ratio: Array) -> Array:
     return plain.output_covariance * ratio[:, :, None] * ratio[:, None]
 
 
-class VaryingNoise(Conditioned):
+class VaryingNoise(Wrapper):
     """`inner` has weighed each training value by the profile's precisions, and gives new rows the model's own noise."""
 
     is_plug_in = False
 
     def __init__(self, inner: Conditioned, profile: NoiseProfile, data: Data) -> None:
-        super().__init__(inner.model, data, inner.report and replace(inner.report, noise=profile))
-        self.inner, self.profile, self.appended = inner, profile, inner.appended
-
-    @property
-    def factorisations(self) -> Sequence[Factorisation]:
-        return self.inner.factorisations
+        super().__init__(inner, data)
+        self.profile, self.report = profile, inner.report and replace(inner.report, noise=profile)
 
     @property
     def plug_in(self) -> Conditioned:
         twin = copy.copy(self)
         twin.is_plug_in = True
         return twin
-
-    @property
-    def log_likelihood(self) -> float:
-        return self.inner.log_likelihood
 
     @property
     def lengths(self) -> Array:
@@ -60,15 +50,6 @@ class VaryingNoise(Conditioned):
 
     def latent_mean(self, X: Array) -> Array:
         return self.inner.latent_mean(X)
-
-    def output_correlation(self) -> Array:
-        return self.inner.output_correlation()
-
-    def relevance(self) -> Array:
-        return self.inner.relevance()
-
-    def relevance_by_chance(self) -> float:
-        return self.inner.relevance_by_chance()
 
     def extended(self, data: Data) -> VaryingNoise:
         profile, X = self.profile, data.X[self.data.n :]

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.input_warps import Rescaled
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.conditioned import Conditioned, Query, Wrapper
 from fastgp.posterior.gradients import Gradient
 from fastgp.posterior.prediction import Prediction

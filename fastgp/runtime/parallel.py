@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array
+from fastgp.arrays import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.fitting.coordinates import MANY_COLUMNS
 from fastgp.fitting.objective import ALL
 from fastgp.fitting.problem import Problem
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.selection.policy import POLICY
 from fastgp.selection.residuals import agreement, probed_rows
 from fastgp.selection.search import Search

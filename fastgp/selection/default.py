@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.fitting.binding import bind
 from fastgp.fitting.options import Fitted, Options
@@ -17,7 +18,6 @@ from fastgp.fitting.report import Report
 from fastgp.inference.choice import for_objective
 from fastgp.input_warps import Rescaled
 from fastgp.kernels import ICM, Custom, Independent, Kernel, Matern32, Matern52, Product, Sum, Trend
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
 from fastgp.means import Basis, Mean
 from fastgp.parameters import Parameter

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.input_warps import LogInputs, best_shifts, sorted_columns
 from fastgp.kernels import Kernel
-from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.selection.policy import POLICY
 from fastgp.selection.residuals import agreement
 from fastgp.selection.rivals import LONGEST_START, Arena, Form, Rival, numeric_columns

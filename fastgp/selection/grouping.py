@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.fitting.problem import Problem
 from fastgp.kernels import Matern12, Matern32
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
 from fastgp.selection.columns import pooled
 from fastgp.selection.policy import POLICY

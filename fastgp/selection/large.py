@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting.approximate import affordable, inducing_bound, vecchia_terms
 from fastgp.fitting.options import Fitted
 from fastgp.fitting.problem import Problem
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.program import python_kernels
 from fastgp.selection.candidate import Candidate
 from fastgp.selection.columns import more_columns

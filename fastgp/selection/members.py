@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting.binding import UNRELATED
 from fastgp.fitting.coordinates import MANY_COLUMNS
 from fastgp.input_warps import Bent, Ranks, Rescaled
@@ -24,7 +25,6 @@ from fastgp.kernels import (
     Sum,
     Trend,
 )
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.scales import Spread
 from fastgp.parameters import Fixed
 from fastgp.selection.columns import is_scarce

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, Indices, evenly_spaced
 from fastgp.selection.policy import POLICY
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
 from fastgp.data.tables import Column
 from fastgp.fitting.binding import bind
@@ -16,7 +17,6 @@ from fastgp.fitting.options import Fitted, Options
 from fastgp.fitting.prior import Prior
 from fastgp.input_warps import Rescaled
 from fastgp.kernels import Kernel
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.means import Mean
 from fastgp.selection.columns import pooled
 from fastgp.selection.policy import POLICY

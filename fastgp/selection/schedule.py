@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Indices
 from fastgp.data.dataset import Data
 from fastgp.fitting.objective import Evaluate
 from fastgp.fitting.problem import Problem, label_outputs
 from fastgp.inference.choice import choose_inference, method_for
 from fastgp.inference.leave_one_out import leave_one_out
-from fastgp.linalg.arrays import Indices
 from fastgp.lowering.model import Model
 from fastgp.selection.policy import POLICY
 from fastgp.solvers.choice import choose, for_fitting

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.fitting.objective import ALL, Objective, Point
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.options import Fitted
 from fastgp.fitting.problem import Problem
 from fastgp.fitting.report import Report
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.selection.candidate import Candidate, complexity
 from fastgp.selection.policy import POLICY
 from fastgp.selection.schedule import Stage

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, evenly_spaced
 from fastgp.data.dataset import Data
 from fastgp.fitting.optimise import descend
 from fastgp.fitting.problem import Problem
 from fastgp.linalg import sqdist
-from fastgp.linalg.arrays import Array, Indices, evenly_spaced
 from fastgp.linalg.memory import require_memory
 from fastgp.runtime.parallel import spread, worker_count
 from fastgp.runtime.progress import Progress

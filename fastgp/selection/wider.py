@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.fitting.options import Fitted
 from fastgp.fitting.prior import Prior
 from fastgp.fitting.report import SEARCHABLE
-from fastgp.linalg.arrays import Array
 from fastgp.selection.forms import Stationary, in_best_form
 from fastgp.selection.members import entrants, is_in_doubt, weights
 from fastgp.selection.policy import POLICY

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.model import Model
 from fastgp.solvers.inducing.bound import Inducers
 from fastgp.solvers.inducing.solver import Inducing, InducingFactorisation, InducingPlan

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, Indices, add_to_diagonals, blocks
+from fastgp.arrays import Array, Indices, add_to_diagonals, blocks
 from fastgp.solvers.inexact import inverse_among
 from fastgp.solvers.protocol import Factorisation
 

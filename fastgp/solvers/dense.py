@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array, Indices, Mask, blocks
 from fastgp.data.dataset import Data
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array, Indices, Mask, blocks
 from fastgp.linalg.products import paired_products
 from fastgp.lowering.model import Model
 from fastgp.solvers.exact import Exact

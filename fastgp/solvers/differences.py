@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.model import Model
 
 STEP = 1e-5  # of that scale

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from fastgp.arrays import Array, blocks
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, blocks
 from fastgp.linalg.products import paired_products
 from fastgp.solvers.protocol import Differentiable, Factorisation, Predictor
 from fastgp.solvers.tangents import observed_tangents

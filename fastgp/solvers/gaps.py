@@ -16,8 +16,8 @@ from itertools import pairwise
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array, blocks
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array, blocks
 from fastgp.linalg.conjugate import Solution, conjugate_gradients
 from fastgp.linalg.products import paired_products
 from fastgp.solvers.exact import Exact

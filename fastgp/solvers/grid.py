@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.linalg.eigen import LARGEST_ORDER
 from fastgp.lowering.factors import Factor
 from fastgp.lowering.model import Model

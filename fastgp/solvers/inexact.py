@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, Mask
+from fastgp.arrays import Array, Mask
 from fastgp.solvers.protocol import Differentiable, Predictor
 
 

@@ -7,9 +7,9 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.data.dataset import Data
 from fastgp.linalg import along, multiply
-from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.linalg.eigen import LARGEST_ORDER
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import point_slopes

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.linalg import Symmetric
-from fastgp.linalg.arrays import Array
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.model import Model
 from fastgp.solvers.dense import DensePlan

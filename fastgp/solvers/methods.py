@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastgp.arrays import as_points, read_only, require_count
 from fastgp.data.dataset import Data
 from fastgp.likelihoods.model import LatentModel
-from fastgp.linalg.arrays import as_points, read_only, require_count
 from fastgp.solvers.choice import check_solver
 from fastgp.solvers.protocol import Solver
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import Data
 from fastgp.linalg import along, multiply
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import LOG_2PI, Differentiable, Factorisation, Predictor
 from fastgp.solvers.separable import mix

@@ -20,9 +20,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, Indices, Mask
 from fastgp.lowering.model import Model
 from fastgp.parameters import Component
 from fastgp.solvers.differences import characteristic_lengths, differences

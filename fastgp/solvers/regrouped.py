@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.solvers.protocol import Differentiable, Evaluation, Evaluator, Factorisation, Plan, Predictor, Shortcut
 
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data, distinct_rows
 from fastgp.linalg import Cholesky, Symmetric, along, multiply
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import LOG_2PI, Evaluation, Plan, Planner, Unsuitable
 from fastgp.solvers.regrouped import Regrouped, RegroupedPlan

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
 from fastgp.solvers.protocol import LOG_2PI, Evaluation

@@ -14,8 +14,8 @@ from typing import Protocol
 import numpy as np
 
 from fastgp._native.core import Program
+from fastgp.arrays import Array, Indices
 from fastgp.linalg import Cholesky, Symmetric, along, eigh, multiply
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.linalg.band import BAND, BandForm
 from fastgp.linalg.products import kron_apply
 

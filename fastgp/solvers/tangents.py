@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.data.dataset import Data
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
-from fastgp.linalg.arrays import Array, Indices
 from fastgp.linalg.products import paired_products
 from fastgp.solvers.choice import choose
 from fastgp.solvers.exact import SolvingPredictor

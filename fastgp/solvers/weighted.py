@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, add_to_diagonals
 from fastgp.data.dataset import Data
 from fastgp.linalg import NotPositiveDefinite
-from fastgp.linalg.arrays import Array, Indices, add_to_diagonals
 from fastgp.lowering.model import Model
 from fastgp.solvers.inexact import inverse_among
 from fastgp.solvers.protocol import LOG_2PI, Evaluation, Plan

@@ -12,9 +12,9 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from fastgp.arrays import Indices, Mask
 from fastgp.cli.console import note
 from fastgp.data.tables import listed
-from fastgp.linalg.arrays import Indices, Mask
 
 HEAD_LINES = 200  # in which the header is looked for
 BATCH_CELLS = 1 << 21

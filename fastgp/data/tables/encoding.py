@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, Mask, as_floats
 from fastgp.data.tables import text
 from fastgp.data.tables.frames import is_table
 from fastgp.data.tables.reading import DAY, Field, from_array, read
-from fastgp.linalg.arrays import Array, Mask, as_floats
 
 KINDS = ("number", "category", "datetime", "zoned datetime", "duration")
 

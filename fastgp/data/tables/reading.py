@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, Mask
 from fastgp.data.tables.frames import as_name, as_narwhals, listed, raw_labels
-from fastgp.linalg.arrays import Array, Indices, Mask
 
 EPOCH, DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, Mask, add_to_diagonals
+from fastgp.arrays import Array, Mask, add_to_diagonals
 
 
 class Addend(NamedTuple):

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from fastgp.arrays import Array, add_to_diagonals
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, add_to_diagonals
 from fastgp.posterior.distributions.addend import Addend
 from fastgp.posterior.prediction import Prediction
 from fastgp.solvers.conditionals import Moments

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from fastgp.aliases import TableLike
+from fastgp.arrays import Array, add_to_diagonals, blocks
 from fastgp.data import tables
 from fastgp.data.tables import wide
 from fastgp.likelihoods import Bernoulli, Categorical, Likelihood, Ordinal, labels
 from fastgp.likelihoods.classes import Labels
 from fastgp.likelihoods.quadrature import FOCUSED_NODES, hermite
-from fastgp.linalg.arrays import Array, add_to_diagonals, blocks
 from fastgp.posterior.distributions.addend import Addend
 from fastgp.posterior.prediction import Prediction
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.tables import wide
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.distributions.likelihood import ClassPrediction, LatentPrediction, LikelihoodPrediction
 from fastgp.posterior.prediction import Prediction
 

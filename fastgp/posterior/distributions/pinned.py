@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.tables import wide
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.prediction import Prediction
 
 

@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.tables import wide
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.prediction import Prediction
 from fastgp.warps import Warp
 

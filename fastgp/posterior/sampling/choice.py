@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from fastgp._native.core import Program
+from fastgp.arrays import Array
 from fastgp.data.dataset import distinct_rows
-from fastgp.linalg.arrays import Array
 from fastgp.linalg.eigen import LARGEST_ORDER
 from fastgp.linalg.memory import require_memory
 from fastgp.lowering.model import Model

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
+from fastgp.arrays import Array
 from fastgp.data.dataset import distinct_rows
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array
 from fastgp.posterior.sampling.tree import Tree, root_rows, square_root
 from fastgp.solvers.protocol import Factorisation
 

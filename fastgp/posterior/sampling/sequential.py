@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, blocks
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, blocks
 from fastgp.solvers.protocol import Factorisation
 from fastgp.solvers.vecchia.cells import KNOWN, ROW, SHARE, CellTable
 from fastgp.solvers.vecchia.kriging import sparse_rows

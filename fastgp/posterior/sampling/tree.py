@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices
 from fastgp.linalg import Cholesky, NotPositiveDefinite, Symmetric, multiply
-from fastgp.linalg.arrays import Array, Indices
 
 ROOT_KNOTS, NODE_KNOTS, LEAF_VALUES = 512, 96, 384  # in values, which are rows times outputs
 # Of the prior variance: what is left out of a draw as rounding error, and the least that a knot must add.

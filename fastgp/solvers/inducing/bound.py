@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.data.dataset import Data
 from fastgp.linalg import Cholesky, Symmetric, multiply
-from fastgp.linalg.arrays import Array, evenly_spaced
 from fastgp.lowering.model import Model
 from fastgp.runtime.parallel import Resident, cluster_size
 from fastgp.solvers.dense import Cells

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array
 from fastgp.linalg import Cholesky, Symmetric
-from fastgp.linalg.arrays import Array
 from fastgp.lowering.model import Model
 
 RIVALS, PANEL = 128, 48  # candidates that compete in a round, and the most that win

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgp.arrays import Array, as_points, blocks, read_only, require_count
 from fastgp.data.dataset import Data
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, as_points, blocks, read_only, require_count
 from fastgp.linalg.products import paired_products
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import point_slopes

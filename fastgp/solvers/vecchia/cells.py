@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.lowering.model import Model
 from fastgp.solvers.vecchia.metric import Metric
 

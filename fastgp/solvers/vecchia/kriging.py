@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgp.arrays import Array, Indices, blocks, evenly_spaced
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, Indices, blocks, evenly_spaced
 from fastgp.runtime.progress import Progress
 from fastgp.solvers.vecchia.cells import KNOWN, OUTPUT, ROW, SHARE, latent_cells
 from fastgp.solvers.vecchia.neighbors import Finder

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.linalg import multiply
-from fastgp.linalg.arrays import Array, Indices, blocks
 from fastgp.runtime.parallel import Resident, cluster_size
 from fastgp.solvers.protocol import LOG_2PI, Evaluation
 from fastgp.solvers.vecchia.neighbors import Finder

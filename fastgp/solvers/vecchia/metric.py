@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from fastgp.linalg.arrays import Array, evenly_spaced
+from fastgp.arrays import Array, evenly_spaced
 from fastgp.lowering.factors import span
 from fastgp.lowering.model import Model
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from fastgp._native import core
-from fastgp.linalg.arrays import Array, Indices, blocks
+from fastgp.arrays import Array, Indices, blocks
 from fastgp.solvers.vecchia.cells import OUTPUT, ROW, CellTable
 from fastgp.solvers.vecchia.metric import Metric
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastgp._native import core
+from fastgp.arrays import Array, Mask, blocks, evenly_spaced, require_count
 from fastgp.data.dataset import Data
-from fastgp.linalg.arrays import Array, Mask, blocks, evenly_spaced, require_count
 from fastgp.lowering.model import Model
 from fastgp.lowering.program import python_kernels
 from fastgp.solvers.inexact import Inexact
