@@ -10,6 +10,7 @@ import fastgp
 from fastgp import kernels as k
 from fastgp.cli.main import main
 from fastgp.posterior import held_out
+from fastgp.solvers import choice
 
 
 def only(post, words):
@@ -137,3 +138,17 @@ def test_the_command_line_gives_the_same_scores_and_findings(rng, tmp_path, monk
     )
     assert facts["checks"] == [] and facts["leave_one_out"]["y"] == pytest.approx(post.loo(corrected=True).scores(y))
     assert json.loads(run("evaluate model t.csv --json"))["y"] == pytest.approx(post.predict(x).scores(y))
+
+
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_a_held_out_sample_is_solved_as_its_posterior_is(monkeypatch, is_exact):
+    monkeypatch.setattr(held_out, "MOST_ROWS", 300)
+    monkeypatch.setattr(held_out, "SAMPLE", 200)
+    monkeypatch.setattr(choice, "EXACT_POSTERIOR", (2000 if is_exact else 700) ** 3)
+    rng = np.random.default_rng(0)
+    X = rng.random((700, 2))
+    post = fastgp.GP(fastgp.kernels.SE(lengthscale=0.3), noise=0.01).condition(X, np.sin(5 * X[:, 0]))
+    seen, rebuilt = [], fastgp.Posterior.rebuilt
+    monkeypatch.setattr(fastgp.Posterior, "rebuilt", lambda *given: seen.append(rebuilt(*given)) or seen[-1])
+    assert post.held_out_scores[0]["rmse"] < 0.05
+    assert [one.exact for one in (post, *seen)] == [is_exact, is_exact]

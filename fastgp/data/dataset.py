@@ -27,6 +27,7 @@ class Data:
     named_outputs: tuple[str, ...] | None = None  # the names of Y's columns, if it had any
     row_labels: Any = None  # the index of a pandas X
     beside_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a file's columns of per-value data
+    share: float = 1.0  # of a posterior's values, if the rest are hidden to check it
 
     @property
     def n(self) -> int:

@@ -34,6 +34,6 @@ def held_out(posterior: Posterior[Any], corrected: bool = True) -> HeldOut:
     sample, Y = data.rows(rows), data.Y.copy()
     Y[rows] = np.where(data.observed.sum(axis=1) > 2 * sample.observed.sum(axis=1), np.nan, Y[rows])
     sample, rest = replace(sample, Y=np.where(np.isnan(Y[rows]), sample.Y, np.nan)), replace(data, Y=Y)
-    blind = posterior.rebuilt(rest)
+    blind = posterior.rebuilt(replace(rest, share=rest.count / data.count))
     beside = {kind: sample.per_value.get(kind) for kind in ("y_var", "offset", "trials")}
     return HeldOut(rows, sample, blind.conditioned.predict(Query(sample.X, given=None, **beside)), True)

@@ -123,7 +123,8 @@ def for_fitting(model: Model, data: Data, solver: str | Solver, budget: float, i
 
 def automatic(model: Model, data: Data, budget: float) -> Plan:
     """Exact where that is practical. Unlinked groups of outputs each get the plan that suits them."""
-    if plan := structured(model, data, budget, EXACT_POSTERIOR):
+    # A check of an approximate posterior approximates too, though hiding values may bring an exact one in reach.
+    if plan := structured(model, data, budget, EXACT_POSTERIOR * data.share**3):
         return plan
     groups = _suitable([partial(GroupsPlan, automatic)], model, data, budget)
     return groups[0] if groups else approximate_plan(model, data, budget)
